@@ -1,0 +1,14 @@
+# The paper's perfect clean detector, which returns the labelled boxes.
+_base_ = ['mmdet::_base_/datasets/voc0712.py', 'mmdet::_base_/default_runtime.py']
+
+model = dict(type='mmpatchcert.PerfectDetector')
+test_dataloader = dict(
+    dataset=dict(
+        pipeline=[
+            dict(type='LoadImageFromFile'),
+            dict(type='LoadAnnotations', with_bbox=True),
+            dict(type='PackDetInputs', meta_keys=('img_id', 'img_path', 'ori_shape', 'img_shape')),
+        ]
+    )
+)
+test_evaluator = dict(eval_mode='area')

@@ -1,0 +1,4 @@
+_base_ = './_base_/perfect_voc.py'
+from mmpatchcert import guard
+
+guard(_base_)

@@ -1,0 +1,3 @@
+from mmpatchcert.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The ``mmpatchcert`` command. Each module parses, calls and prints, and imports late."""

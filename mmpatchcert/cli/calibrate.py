@@ -1,0 +1,62 @@
+"""Set a guarded detector's threshold for a false alert rate, on clean images."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+from pathlib import Path
+from typing import Any
+
+from mmpatchcert.cli import options
+from mmpatchcert.errors import InputError
+from mmpatchcert.guard import task_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser)
+    parser.add_argument(
+        '--images', metavar='DIR', help='a folder of clean images; no labels needed'
+    )
+    options.add_data(parser)
+    options.add_false_alert_rate(parser)
+
+
+def load_detector(args: argparse.Namespace, folder: str) -> Any:
+    config = options.load_config(args, always_guard=True, folder=folder)
+    if task_of(config) != 'det':
+        raise InputError(f'{folder} is for detectors. A classifier is defended without it.')
+    return config
+
+
+def report(calibration: dict[str, Any], work_dir: Path) -> None:
+    print(
+        'Threshold {threshold:.3f}, for {target:.2%} false alerts: {alerts} on {images} calibration '
+        'images. With 95% confidence (upper bound) the rate is below {upper_bound:.2%}.'.format(
+            **calibration
+        )
+    )
+    print(f'Wrote {work_dir / "objectness.safetensors"} and {work_dir / "guarded.py"}')
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmpatchcert.det.calibration import calibrate, write_config
+    from mmpatchcert.det.examples import from_dataset, from_folder
+    from mmpatchcert.engine.configs import set_data
+
+    if bool(args.images) == bool(args.ann_file):
+        raise InputError(
+            'Name the clean images to calibrate on with either --images or --ann-file. They should '
+            'not be those that you evaluate on.'
+        )
+    config = load_detector(args, 'calibrate')
+    set_data(config, 'test', args.data_root, None)
+    if args.images:
+        examples = from_folder(args.images)
+    else:
+        other = copy.deepcopy(config)
+        set_data(other, 'test', None, args.ann_file)
+        examples = from_dataset(other, 'test')
+    path = Path(config.work_dir, 'objectness.safetensors')
+    calibration = calibrate(config, examples[: args.limit], args.false_alert_rate, path)
+    write_config(config, path)
+    report(calibration, path.parent)

@@ -1,0 +1,93 @@
+"""The arguments that several commands take, and the config that they describe."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mmpatchcert.guard import DEFENSES, defense_of, guard
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'{text!r} is not a whole number of 1 or more')
+    return int(text)
+
+
+def _patch(text: str) -> tuple[int, ...]:
+    sides = tuple(map(positive, text.lower().split('x', 1)))
+    return sides if len(sides) == 2 else sides * 2
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    from mmengine.config import DictAction
+
+    key, equals, value = text.partition('=')
+    if not equals:
+        raise argparse.ArgumentTypeError(f'{text!r} is not KEY=VALUE')
+    return key, DictAction._parse_iterable(value)
+
+
+def add_config(parser: argparse.ArgumentParser, checkpoint: bool = True) -> None:
+    parser.add_argument('config', help='a config file, or the name of a shipped one')
+    if checkpoint:
+        parser.add_argument(
+            'checkpoint', nargs='?', help="the base model's; by default the config's"
+        )
+    add = parser.add_argument
+    add('--work-dir', help='where to write; by default under work_dirs/')
+    add('--cfg-options', nargs='+', type=_assignment, default=[], metavar='KEY=VALUE',
+        help='override keys of the config')  # fmt: skip
+    add = parser.add_argument_group('defense').add_argument
+    add('--guard', nargs='?', const='', choices=['', *DEFENSES], metavar='DEFENSE',
+        help=f'defend a plain config, with one of: {", ".join(DEFENSES)}')  # fmt: skip
+    add('--patch', nargs='+', type=_patch, metavar='SIZE',
+        help='32 or HEIGHTxWIDTH pixels; a classifier takes several')  # fmt: skip
+    add('--frame', choices=['input', 'source'], help='whose pixels --patch counts (default: input)')
+    add('--objectness', metavar='FILE', help='objectness weights made by fit, train or calibrate')
+    add('--classes', nargs='+', metavar='NAME', help="the detector's classes, in its order")
+    add(
+        '--ignore-classes', nargs='+', metavar='NAME', help="annotated classes to leave out, or '*'"
+    )
+    add('--guard-options', nargs='+', type=_assignment, default=[], metavar='KEY=VALUE',
+        help='other keywords of guard()')  # fmt: skip
+
+
+def add_data(parser: argparse.ArgumentParser, limit: str = 'use only the first N images') -> None:
+    add = parser.add_argument_group('data').add_argument
+    add('--data-root', metavar='DIR', help='the folder of the data set')
+    add(
+        '--ann-file', metavar='FILE', help='its list or annotations, as a path or under --data-root'
+    )
+    add('--limit', type=positive, metavar='N', help=limit)
+
+
+def add_false_alert_rate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--false-alert-rate', type=float, metavar='FRACTION',
+                        help='the rate to calibrate for (default: 0.015)')  # fmt: skip
+
+
+def load_config(args: argparse.Namespace, *, always_guard: bool = False, folder: str = '') -> Any:
+    """The config with all of ``add_config``'s arguments applied."""
+    from mmpatchcert.engine.config_files import read_config
+
+    config = read_config(args.config)
+    config.merge_from_dict(dict(args.cfg_options))
+    named = {k: getattr(args, k) for k in ('frame', 'objectness', 'classes', 'ignore_classes')}
+    if args.patch:
+        named['patch'] = args.patch[0] if len(args.patch) == 1 else None
+        named['patches'] = args.patch if len(args.patch) > 1 else None
+    settings = {key: value for key, value in named.items() if value} | dict(args.guard_options)
+    checkpoint = getattr(args, 'checkpoint', None)
+    if always_guard or args.guard is not None or settings or defense_of(config):
+        if checkpoint:
+            local = Path(checkpoint).expanduser()
+            settings['checkpoint'] = str(local.absolute()) if local.exists() else checkpoint
+        guard(config, args.guard, **settings)
+        config.load_from = None
+    elif checkpoint:
+        config.load_from = checkpoint
+    usual = Path('work_dirs', Path(config.filename).stem, folder)
+    config.work_dir = args.work_dir or (not folder and config.get('work_dir')) or str(usual)
+    return config

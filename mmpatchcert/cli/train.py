@@ -1,0 +1,63 @@
+"""Train a guarded detector's objectness predictor, or fine-tune a classifier with masks."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+from pathlib import Path
+from typing import Any
+
+from mmpatchcert.cli import options
+from mmpatchcert.cli.calibrate import report
+from mmpatchcert.guard import defense_of, task_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config(parser, checkpoint=False)
+    options.add_data(parser)
+    options.add_false_alert_rate(parser)
+    parser.add_argument(
+        '--calibration-file',
+        metavar='FILE',
+        help='images to calibrate on, instead of held-out ones',
+    )
+    parser.add_argument('--resume', action='store_true', help='continue from the last checkpoint')
+
+
+def _train_objectness(config: Any, args: argparse.Namespace) -> None:
+    from mmpatchcert.det.examples import from_dataset
+    from mmpatchcert.det.training import hold_out, train_objectness
+    from mmpatchcert.engine.configs import set_data
+
+    examples = from_dataset(config, 'train')[: args.limit]
+    if args.calibration_file:
+        other = copy.deepcopy(config)
+        set_data(other, 'train', None, args.calibration_file)
+        held_out = from_dataset(other, 'train')[: args.limit]
+    else:
+        examples, held_out = hold_out(examples)
+    work_dir = Path(config.work_dir)
+    calibration = train_objectness(
+        config, examples, held_out, work_dir, with_detector=False, command=args.command,
+        false_alert_rate=args.false_alert_rate, resume=args.resume,
+    )  # fmt: skip
+    report(calibration, work_dir)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmengine.runner import Runner
+
+    from mmpatchcert.engine.configs import datasets, set_data
+
+    config = options.load_config(args)
+    set_data(config, 'train', args.data_root, args.ann_file)
+    for split in ('val', 'test'):
+        if config.get(f'{split}_dataloader'):
+            set_data(config, split, args.data_root, None)
+    if defense_of(config) and task_of(config) == 'det':
+        _train_objectness(config, args)
+        return
+    for dataset in datasets(config, 'train') if args.limit else ():
+        dataset['indices'] = args.limit
+    config.resume = args.resume
+    Runner.from_cfg(config).train()

@@ -1,0 +1,122 @@
+"""The evaluator for defended classifiers: equations 4 to 7 of the PatchCensor paper."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.evaluator import BaseMetric
+from mmpretrain.evaluation import Accuracy
+
+from mmpatchcert.engine.intervals import Figures
+from mmpatchcert.engine.metric import RecordMetric
+from mmpatchcert.engine.records import Record
+from mmpatchcert.errors import InputError
+from mmpatchcert.registry import METRICS
+
+SIZE_GROUPS = 5
+TOP_SCORES = 5
+
+
+def _figures(right: np.ndarray, verified: np.ndarray, among: Any = True) -> dict[str, Any]:
+    figures = Figures()
+    figures.add('clean_accuracy', right, among)
+    figures.add('certified_accuracy', right & verified, among)
+    figures.add('verified_ratio', verified, among)
+    figures.add('accuracy_in_verified', right, verified & among)
+    figures.add('clean_accuracy_with_alerts', right & verified, among)
+    return figures.as_dict()
+
+
+def _by_object_size(right: np.ndarray, verified: np.ndarray, shares: np.ndarray) -> dict[str, Any]:
+    """The images that have a box, in groups of equal count from the smallest object up."""
+    ranked = shares.argsort(kind='stable')[: (~np.isnan(shares)).sum()]
+    groups = [group for group in np.array_split(ranked, SIZE_GROUPS) if len(group)]
+    return {
+        f'object_size_{number}': {
+            'title': f'Objects of {shares[group[0]]:.0%} to {shares[group[-1]]:.0%} of the image',
+            **_figures(right, verified, np.isin(np.arange(len(shares)), group)),
+        }
+        for number, group in enumerate(groups, 1)
+    }
+
+
+def _check_label(label: int, classes: int | None, where: Any) -> None:
+    if label < 0 or label >= (classes or math.inf):
+        raise InputError(
+            f"{where} has the label {label}, which does not fit the classifier's head of {classes} "
+            'classes. Labels count from 0.'
+        )
+
+
+@METRICS.register_module()
+class CertifiedAccuracy(RecordMetric):
+    """Clean accuracy, certified accuracy, and the share and accuracy of verified images."""
+
+    def protocol(self) -> dict[str, Any]:
+        return {'task': 'classification'}
+
+    def check(self, model: Any, infos: Iterable[dict[str, Any]]) -> None:
+        for index, info in enumerate(infos):
+            where = info.get('img_path') or f'Image {index}'
+            if info.get('gt_label') is None or np.size(info['gt_label']) != 1:
+                raise InputError(f'{where} needs exactly one label to be certified against.')
+            _check_label(int(np.ravel(info['gt_label'])[0]), model.num_classes, where)
+        named = len((self.dataset_meta or {}).get('classes') or ())
+        if named and model.num_classes not in (named, None):
+            raise InputError(
+                f"The data set's {named} classes do not fit the classifier's head of "
+                f'{model.num_classes}. If it holds only some of them, give their labels in a list.'
+            )
+
+    def certify(self, sample: dict[str, Any]) -> Record:
+        label, prediction = int(sample['gt_label']), int(sample['pred_label'])
+        scores, box = sample['pred_score'].float().nan_to_num(0), sample.get('bbox')
+        _check_label(label, len(scores), sample.get('img_path'))
+        top = scores.topk(min(TOP_SCORES, len(scores)))
+        return {
+            'label': label,
+            'prediction': prediction,
+            'classes': len(scores),
+            'top_labels': top.indices.tolist(),
+            'top_scores': top.values.tolist(),
+            'verified': sample['verified'],
+            'certified': sample['verified'] and label == prediction,
+            'verdicts': sample['verdicts'],
+            'object_share': None
+            if box is None
+            else float((box[2] - box[0]) * (box[3] - box[1]) / math.prod(sample['ori_shape'][:2])),
+        }
+
+    def summarise(self, records: Iterable[Record]) -> dict[str, Any]:
+        rows = []
+        for record in records:
+            verdicts = record['verdicts']
+            flags = [verdict['verified'] for verdict in verdicts]
+            rows.append([record['object_share'], record['label'] == record['prediction'], *flags])
+        table = np.array(rows, float).T
+        shares, (right, *verified) = table[0], table[1:].astype(bool)
+        by_patch = {
+            'patch_{}x{}'.format(*verdict['patch']): {
+                'title': 'A {}x{} patch'.format(*verdict['patch']),
+                **_figures(right, flags),
+            }
+            for verdict, flags in zip(verdicts, verified)
+            if len(verdicts) > 1
+        }
+        breakdowns = by_patch | _by_object_size(right, verified[0], shares)
+        return {**_figures(right, verified[0]), 'breakdowns': breakdowns}
+
+    def plain(self, sample: dict[str, Any]) -> dict[str, Any]:
+        return sample
+
+    def replay(self, record: Record) -> dict[str, Any]:
+        scores = torch.zeros(record['classes'])
+        scores[record['top_labels']] = torch.tensor(record['top_scores'])
+        return {'pred_score': scores, 'gt_label': torch.tensor([record['label']])}
+
+    def adopt(self, metric: BaseMetric, dataset: Any, images: int) -> bool:
+        return type(metric) is Accuracy and max(metric.topk) <= TOP_SCORES

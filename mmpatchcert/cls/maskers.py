@@ -1,0 +1,132 @@
+"""The two ways to keep masked pixels from a classifier: drop their tokens, or erase them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmpatchcert.cls.architectures import vit_parts
+from mmpatchcert.core.footprints import Axis, Geometry
+from mmpatchcert.core.masks import Masks
+from mmpatchcert.errors import InputError
+from mmpatchcert.nn.masked_vit import MaskedViT, ViTParts
+from mmpatchcert.nn.precision import computing_in
+
+ERASED_CELL = 16  # the side of the grid on which a classifier without tokens is masked
+CHUNK_PIXELS = {'cpu': 8 * 224**2, 'cuda': 144 * 224**2}  # on a CPU, what stays in its cache
+LOWEST_LOGIT = -100.0
+
+# From a precision and mask numbers to logits.
+MaskedLogits = Callable[[str, Tensor], Tensor]
+
+
+class Masker(ABC):
+    mode: str
+
+    def __init__(self, classifier: Any) -> None:
+        self.classifier = classifier
+
+    @abstractmethod
+    def geometry(self, images: Tensor) -> Geometry:
+        """The grid on which inputs ``[N, 3, height, width]`` of this size are masked."""
+
+    @abstractmethod
+    def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
+        """For one input ``[1, 3, height, width]``."""
+
+    @abstractmethod
+    def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
+        """The classifier's training loss, with one chosen mask on each image."""
+
+    def chunk(self, image: Tensor) -> int:
+        """How many masks to evaluate at once."""
+        return max(
+            CHUNK_PIXELS.get(image.device.type, CHUNK_PIXELS['cpu']) // image[0, 0].numel(), 1
+        )
+
+    def check_blind(self, like: Tensor, masks: Masks) -> None:
+        """Refuse a classifier that sees NaN under a mask, be it through the other masks of a batch."""
+        ends = torch.tensor([len(masks) // 2, 0, len(masks) - 1])
+        for pair in (ends[:2], ends[1:].flip(0)):
+            probe = torch.zeros_like(like).masked_fill(
+                masks.pixels(pair[:1]).to(like.device), torch.nan
+            )
+            if not self.logits(probe, masks)('float32', pair)[0].isfinite().all():
+                raise InputError(
+                    f'{type(self.classifier).__name__} gives NaN when only masked pixels are NaN, so no '
+                    'certificate would hold. Usual causes are BatchNorm without running statistics, '
+                    'and weights that are not finite.'
+                )
+
+
+class Dropper(Masker):
+    mode = 'drop'
+
+    def __init__(self, classifier: Any, vit: ViTParts) -> None:
+        super().__init__(classifier)
+        self.vit, self.fast = vit, MaskedViT(vit)
+
+    def geometry(self, images: Tensor) -> Geometry:
+        return self.vit.geometry(images)
+
+    def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
+        of_image = partial(self.fast.of_image, self.vit.embed(image)[0])
+        ways = {precision: of_image(precision) for precision in ('float32', 'bfloat16')}
+        return lambda precision, chosen: ways[precision](masks.cells(chosen))
+
+    def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
+        kept = self.vit.kept(masks.cells(chosen))
+        tokens = self.vit.embed(images).take_along_dim(kept[..., None], 1)
+        owner = getattr(self.classifier, 'head', self.classifier)
+        return owner._get_loss(self.vit.head(self.vit.run_blocks(tokens)), samples)
+
+
+class Eraser(Masker):
+    """Masked pixels become 0 after normalisation. They are filled, as a product would keep a NaN."""
+
+    mode = 'erase'
+
+    def __init__(self, classifier: Any, cell: tuple[int, ...]) -> None:
+        super().__init__(classifier)
+        self.cell = cell
+
+    def geometry(self, images: Tensor) -> Geometry:
+        sides = zip(images.shape[-2:], self.cell)
+        return Geometry(*(Axis.sliding(side, -(-side // cell), cell, cell) for side, cell in sides))
+
+    @staticmethod
+    def _erased(images: Tensor, masks: Masks, chosen: Tensor) -> Tensor:
+        return torch.where(masks.pixels(chosen)[:, None].to(images.device), 0.0, images)
+
+    def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
+        def of_masks(precision: str, chosen: Tensor) -> Tensor:
+            batch = self._erased(image, masks, chosen).contiguous(memory_format=torch.channels_last)
+            with computing_in(precision, image.device):
+                samples = self.classifier(batch, None, mode='predict')
+            scores = torch.stack([sample.pred_score for sample in samples])
+            return scores.float().log().clamp(min=LOWEST_LOGIT)
+
+        return of_masks
+
+    def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
+        return self.classifier(self._erased(images, masks, chosen), samples, mode='loss')
+
+
+def masker_for(classifier: Any, mode: str) -> Masker:
+    if mode not in ('auto', 'drop', 'erase'):
+        raise InputError(f"mode is 'auto', 'drop' or 'erase'; got {mode!r}.")
+    vit = vit_parts(classifier)
+    if vit and mode != 'erase':
+        return Dropper(classifier, vit)
+    if mode == 'drop':
+        inner = getattr(classifier, 'backbone', getattr(classifier, 'model', classifier))
+        raise InputError(
+            f"mode='drop' is not supported for this {type(inner).__name__}. It needs a plain ViT, DeiT "
+            "or DeiT3 that pools its last layer. mode='erase' is sound for every classifier."
+        )
+    return Eraser(classifier, vit.stem.stride if vit else (ERASED_CELL, ERASED_CELL))

@@ -1,0 +1,82 @@
+"""Images to train or calibrate on. Each is a data set's entry: ``img_path``, and maybe ``instances``."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.registry import DATASETS, init_default_scope
+from torch import Tensor
+
+from mmpatchcert.det.transforms import annotations_of
+from mmpatchcert.engine.configs import datasets
+from mmpatchcert.engine.console import progress
+from mmpatchcert.engine.images import list_files, read_image
+from mmpatchcert.engine.inference import ImageModel
+from mmpatchcert.errors import InputError
+from mmpatchcert.nn.frame import to_input
+
+Example = dict[str, Any]
+SURE_SCORE = 0.5  # a model's box below this teaches neither "object" nor "background"
+DOUBTFUL = -1  # the label of such a box
+
+
+def from_dataset(config: Any, split: str) -> list[Example]:
+    """Every image of a split, those with no objects too."""
+    init_default_scope('mmdet')
+    examples = []
+    for settings in datasets(config, split):
+        try:
+            dataset = DATASETS.build(
+                {**settings, 'pipeline': [], 'filter_cfg': None, 'test_mode': True}
+            )
+        except FileNotFoundError as error:
+            raise InputError(
+                f'The {split} data is missing: {error}. Say where it is with --data-root and '
+                '--ann-file, or give a folder with --images.'
+            ) from error
+        examples += map(dataset.get_data_info, range(len(dataset)))
+    if not examples:
+        raise InputError(f'The config has no {split} images.')
+    return examples
+
+
+def from_folder(folder: str) -> list[Example]:
+    paths = list_files(Path(folder))
+    if not paths:
+        raise InputError(f'There are no images in {folder}.')
+    return [{'img_path': str(path)} for path in paths]
+
+
+def shuffled(examples: Sequence[Example]) -> list[Example]:
+    return random.Random(0).sample(examples, len(examples))
+
+
+@torch.no_grad()
+def label_with(detector: ImageModel, examples: Sequence[Example]) -> list[Example]:
+    """Model-labelled copies of the examples."""
+    model, labelled = detector.model, []
+    model.load_base()
+    for example in progress(examples, len(examples), 'Labelling'):
+        batch = detector.pack(example['img_path'])
+        batch['data_samples'][0].pop('source')
+        found = model.base.test_step(batch)[0].pred_instances
+        found = found[(found.scores >= model.score_thr) & found.bboxes.isfinite().all(1)]
+        labels = torch.where(
+            found.scores >= max(SURE_SCORE, model.score_thr), found.labels, DOUBTFUL
+        )
+        boxes = zip(found.bboxes.tolist(), labels.tolist())
+        labelled.append({**example, 'instances': [{'bbox': b, 'bbox_label': k} for b, k in boxes]})
+    return labelled
+
+
+def load(example: Example, input_size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The predictor's input, its boxes in input pixels, and their labels."""
+    image = read_image(example['img_path'])
+    truth = annotations_of(example, image.shape[:2])
+    pixels = to_input(image, input_size)
+    scale = torch.tensor([pixels.shape[2] / image.shape[1], pixels.shape[1] / image.shape[0]] * 2)
+    return pixels, torch.tensor(truth['boxes']) * scale, torch.tensor(truth['labels'])

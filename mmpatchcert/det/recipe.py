@@ -1,0 +1,23 @@
+"""How an objectness predictor is trained. A config changes it with ``objectness_recipe``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """
+    Attributes:
+        epochs: Passes over the images, or over their cells for a frozen backbone.
+        steps: If given, train for this many steps instead.
+        batch_size: Images in a step. A frozen backbone's head takes batches of cells instead.
+        lr: The peak learning rate of AdamW.
+        pretrained: A BagNet checkpoint to start from.
+    """
+
+    epochs: float = 20
+    steps: int | None = None
+    batch_size: int = 8
+    lr: float = 1e-3
+    pretrained: str | None = None

@@ -1,0 +1,1 @@
+"""What detection and classification share, on MMEngine alone."""

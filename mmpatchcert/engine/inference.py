@@ -1,0 +1,51 @@
+"""A defended model with its test pipeline, for images that come from no data set."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.dataset import Compose
+from mmengine.device import get_device
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS, init_default_scope
+
+from mmpatchcert.engine.configs import datasets, type_name
+from mmpatchcert.engine.images import read_image
+from mmpatchcert.engine.wrapper import GuardedModel
+
+
+class ImageModel:
+    """
+    Args:
+        config: A guarded config.
+    """
+
+    def __init__(self, config: Any, device: str | None = None) -> None:
+        init_default_scope(config.get('default_scope') or 'mmengine')
+        model = copy.deepcopy(config['model'])
+        if config.get('data_preprocessor'):  # MMPretrain keeps it beside the model
+            model.setdefault('data_preprocessor', copy.deepcopy(config['data_preprocessor']))
+        self.model: GuardedModel = revert_sync_batchnorm(MODELS.build(model))
+        self.model.to(device or get_device()).eval()
+        steps = next(datasets(config, 'test'))['pipeline']
+        loader = next((step for step in steps if type_name(step) == 'LoadImageFromFile'), {})
+        self._to_float = loader.get('to_float32', False)
+        self._transform = Compose(
+            [step for step in steps if step is not loader and 'Annotations' not in type_name(step)]
+        )
+
+    def pack(self, image: str | Path | np.ndarray, **info: Any) -> dict[str, Any]:
+        """A batch of one, from a file or a BGR array. ``info`` is its entry in a data set."""
+        pixels = image if isinstance(image, np.ndarray) else read_image(image)
+        size = pixels.shape[:2]
+        pixels = pixels.astype(np.float32) if self._to_float else pixels
+        loaded = {'img': pixels, 'img_shape': size, 'ori_shape': size}
+        packed = self._transform({'img_id': 0, 'img_path': None, **info, **loaded})
+        return {key: [value] for key, value in packed.items()}
+
+    def __call__(self, image: str | Path | np.ndarray, **info: Any) -> Any:
+        """The defended prediction, as the toolbox's data sample."""
+        return self.model.test_step(self.pack(image, **info))[0]

@@ -1,0 +1,1 @@
+"""Networks and fast ways to run them, on torch and timm alone."""

@@ -1,0 +1,109 @@
+"""A ViT's logits with some tokens dropped, for many masks of one image."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmpatchcert.core.footprints import Axis, Geometry
+from mmpatchcert.nn.encoder import Block, BlockParts
+from mmpatchcert.nn.precision import DTYPES, computing_in
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the layer that was wanted."""
+
+
+def input_of(layer: nn.Module, network: Callable[[Tensor], object], images: Tensor) -> Tensor:
+    """What ``network`` gives to ``layer``. Asking the network itself mirrors none of its variants."""
+
+    def stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        raise _Reached(inputs[0])
+
+    with layer.register_forward_pre_hook(stop):
+        try:
+            network(images)
+        except _Reached as reached:
+            return reached.args[0]
+    raise AssertionError(f'The network never calls its {type(layer).__name__}.')
+
+
+@dataclass(frozen=True)
+class ViTParts:
+    """A plain ViT, whichever library it comes from.
+
+    Attributes:
+        network: From images onwards; it is run only as far as its first block.
+        stem: The convolution that makes tokens. The network may pad the image for it, at the far
+            ends or, if ``centred``, at both.
+        parts: Of each block, or ``None`` if they have more layers than ``BlockParts`` describes.
+        head: From the last block's tokens to logits, for any number of tokens.
+        extra: How many class, distillation and register tokens lead the sequence.
+        pooled: Whether ``head`` reads more than those.
+    """
+
+    network: Callable[[Tensor], object]
+    stem: nn.Conv2d
+    centred: bool
+    blocks: Sequence[nn.Module]
+    parts: Sequence[BlockParts] | None
+    head: Callable[[Tensor], Tensor]
+    extra: int
+    pooled: bool
+
+    def geometry(self, images: Tensor) -> Geometry:
+        """The real token grid for inputs of this size."""
+        stem, padded = self.stem, input_of(self.stem, self.network, images[:1])
+        axes = []
+        for dim, cells in enumerate(stem(padded).shape[-2:]):
+            pixels = images.shape[2 + dim]
+            before = int(stem.padding[dim]) + self.centred * (padded.shape[2 + dim] - pixels) // 2
+            size = (stem.kernel_size[dim] - 1) * stem.dilation[dim] + 1
+            axes.append(Axis.sliding(pixels, cells, size, stem.stride[dim], before))
+        return Geometry(*axes)
+
+    def embed(self, images: Tensor) -> Tensor:
+        """``[N, tokens, width]``, with their positions."""
+        return input_of(self.blocks[0], self.network, images)
+
+    def kept(self, hidden: Tensor) -> Tensor:
+        """``[masks, tokens]``: the tokens outside each of the equal masks ``[masks, H, W]``."""
+        visible = F.pad(~hidden.flatten(1), (self.extra, 0), value=True)
+        return visible.nonzero()[:, 1].view(len(hidden), -1).to(self.stem.weight.device)
+
+    def run_blocks(self, tokens: Tensor) -> Tensor:
+        for block in self.blocks:
+            tokens = block(tokens)
+        return tokens
+
+
+class MaskedViT:
+    """For inference. It holds copies of the weights, so make a new one when they change."""
+
+    def __init__(self, vit: ViTParts) -> None:
+        self.vit = vit
+        self._blocks = cache(lambda name: [Block(part, DTYPES[name]) for part in vit.parts or ()])
+
+    def of_image(self, tokens: Tensor, precision: str) -> Callable[[Tensor], Tensor]:
+        """From masks ``[masks, H, W]`` to logits, for one image's ``[tokens, width]``. The masks share
+        only what depends on one token: the embedding, the first norm and the first projection."""
+        vit = self.vit
+        projected = cache(lambda: self._blocks(precision)[0].project(tokens))
+
+        def logits(hidden: Tensor) -> Tensor:
+            kept, blocks = vit.kept(hidden), self._blocks(precision)
+            if not blocks:
+                with computing_in(precision, tokens.device):
+                    x = vit.run_blocks(tokens[kept])
+                return vit.head(x.float())
+            x, qkv = tokens[kept.flatten()], projected()[kept.flatten()]
+            for block in blocks:
+                keep = vit.extra if block is blocks[-1] and not vit.pooled else None
+                x, qkv = block(x, [(len(kept), kept.shape[1])], qkv, keep), None
+            return vit.head(x.view(len(kept), -1, x.shape[-1]))
+
+        return logits

@@ -1,0 +1,163 @@
+"""A frozen ViT run on each tile of an image alone, so that a token's footprint is its tile."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import pairwise, product
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mmpatchcert.core.footprints import Axis, Geometry
+from mmpatchcert.errors import InputError
+from mmpatchcert.nn.encoder import Block, BlockParts, Segments
+from mmpatchcert.nn.precision import DTYPES, resolve_precision
+from mmpatchcert.nn.views import ViewBackbone
+
+DINOV2_SMALL = 'vit_small_patch14_dinov2.lvd142m'
+
+# A view is (tile height, tile width, row shift, column shift) in tokens; a side of 0 spans the image.
+# Strips across and strips down see much context, yet a patch blinds both only where they cross.
+Tiling = tuple[int, int, int, int]
+STRIPS: tuple[Tiling, ...] = ((3, 0, 0, 0), (0, 3, 0, 0))
+
+
+def _tiles(cells: int, side: int, shift: int) -> list[tuple[int, int]]:
+    cuts = range(shift % side, cells, side) if side else ()
+    return list(pairwise(sorted({0, *cuts, cells})))
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """All tiles of an image as one list of tokens, each tile led by its class token."""
+
+    segments: Segments
+    source: Tensor  # [tokens]: 0 for a class token, else 1 + the cell's flat index
+    positions: Tensor  # [tokens, width]
+    cells: Tensor  # [views, H, W, 2]: each cell's own token, and its tile's class token
+
+
+class _Trunk:
+    """The pretrained network on one device, in one precision."""
+
+    def __init__(self, name: str, pretrained: bool, device: torch.device, precision: str) -> None:
+        with torch.inference_mode(False), torch.random.fork_rng([]):
+            torch.manual_seed(0)  # makes pretrained=False, which tests use, reproducible
+            try:
+                vit: Any = timm.create_model(name, pretrained=pretrained, num_classes=0)
+            except Exception as error:
+                raise InputError(
+                    f'Could not get the weights of timm/{name} from huggingface.co ({error}). Check '
+                    'the connection, or copy the Hugging Face cache (HF_HOME) from a connected machine.'
+                ) from error
+            self.vit = vit.eval().requires_grad_(False).to(device)
+            self.blocks = [Block(BlockParts.from_timm(b), DTYPES[precision]) for b in vit.blocks]
+        self.layout = lru_cache(maxsize=32)(self._layout)
+
+    def _positions(self, height: int, width: int) -> Tensor:
+        """Cut from the middle of a square embedding. Squeezing it to a strip gives worse features."""
+        vit, side = self.vit, max(height, width)
+        lead, grid = vit.pos_embed[0, :1], vit.pos_embed[0, 1:]
+        grid = grid.T.unflatten(1, vit.patch_embed.grid_size)[None]
+        grid = F.interpolate(grid, (side, side), mode='bicubic', antialias=True)[0]
+        grid = grid.narrow(1, (side - height) // 2, height).narrow(2, (side - width) // 2, width)
+        return torch.cat([lead, grid.flatten(1).T])
+
+    def _layout(self, tilings: tuple[Tiling, ...], height: int, width: int) -> _Layout:
+        by_shape = defaultdict(list)
+        for view, (tile_y, tile_x, shift_y, shift_x) in enumerate(tilings):
+            for ys, xs in product(_tiles(height, tile_y, shift_y), _tiles(width, tile_x, shift_x)):
+                by_shape[ys[1] - ys[0], xs[1] - xs[0]].append((view, slice(*ys), slice(*xs)))
+        with torch.inference_mode(False):
+            numbers = 1 + torch.arange(height * width).view(height, width)
+            cells = torch.empty(len(tilings), height, width, 2, dtype=torch.long)
+            source, positions, start = [], [], 0
+            for (rows, cols), tiles in by_shape.items():
+                positions += [self._positions(rows, cols)] * len(tiles)
+                for view, y, x in tiles:
+                    source.append(F.pad(numbers[y, x].flatten(), (1, 0)))
+                    cells[view, y, x, 0] = start + 1 + torch.arange(rows * cols).view(rows, cols)
+                    cells[view, y, x, 1] = start
+                    start += 1 + rows * cols
+            segments = [(len(tiles), 1 + rows * cols) for (rows, cols), tiles in by_shape.items()]
+            device = self.vit.pos_embed.device
+            return _Layout(
+                segments, torch.cat(source).to(device), torch.cat(positions), cells.to(device)
+            )
+
+    def __call__(self, image: Tensor, tilings: tuple[Tiling, ...]) -> Tensor:
+        embedded = self.vit.patch_embed.proj(image)
+        layout = self.layout(tilings, *embedded.shape[1:])
+        tokens = torch.cat([self.vit.cls_token[0], embedded.flatten(1).T])
+        x = self.vit.norm_pre(tokens[layout.source] + layout.positions)
+        for block in self.blocks:
+            x = block(x, layout.segments)
+        return self.vit.norm(x)[layout.cells].flatten(-2)
+
+
+_trunk = cache(_Trunk)
+
+
+class TiledViT(ViewBackbone):
+    """Each cell is a token joined with its tile's class token.
+
+    Args:
+        model: A timm ViT with one class token. Its weights come from huggingface.co on first use.
+        tilings: The views; see ``Tiling``.
+        precision: ``'float32'``, ``'bfloat16'`` or ``'auto'``.
+    """
+
+    frozen = True
+
+    def __init__(
+        self,
+        model: str = DINOV2_SMALL,
+        tilings: Sequence[Sequence[int]] = STRIPS,
+        precision: str = 'auto',
+        pretrained: bool = True,
+    ) -> None:
+        super().__init__()
+        if not tilings or any(len(tiling) != 4 or min(tiling) < 0 for tiling in tilings):
+            raise InputError(
+                'Each tiling is (tile height, tile width, row shift, column shift) in tokens, '
+                f'none below 0; got {tilings}.'
+            )
+        with torch.device('meta'):
+            outline: Any = timm.create_model(model, num_classes=0)
+        if type(outline).__name__ != 'VisionTransformer' or outline.no_embed_class or (
+            outline.cls_token is None or outline.num_prefix_tokens != 1
+        ):  # fmt: skip
+            raise InputError(f'{model} is not a plain timm ViT with one embedded class token.')
+        self.model, self.pretrained, self.precision = model, pretrained, precision
+        self.tilings: tuple[Tiling, ...] = tuple((a, b, c, d) for a, b, c, d in tilings)
+        self.token: int = outline.patch_embed.patch_size[0]
+        self.out_channels = 2 * outline.embed_dim
+
+    def _cells(self, pixels: int) -> int:
+        """A last token that would lie mostly outside the image is left out."""
+        return max((pixels + self.token // 2 - 1) // self.token, 1)
+
+    def _axis(self, pixels: int, dim: int) -> Axis:
+        cells = self._cells(pixels)
+        views = [_tiles(cells, tiling[dim], tiling[dim + 2]) for tiling in self.tilings]
+        runs = torch.tensor([[tile for tile in tiles for _ in range(*tile)] for tiles in views])
+        centres = (torch.arange(cells).double() + 0.5) * self.token
+        return Axis(pixels, centres, (runs * self.token).clamp(max=pixels))
+
+    def geometry(self, height: int, width: int) -> Geometry:
+        return Geometry(self._axis(height, 0), self._axis(width, 1))
+
+    def forward(self, images: Tensor, views: Sequence[int] | None = None) -> Tensor:
+        device = images.device
+        trunk = _trunk(
+            self.model, self.pretrained, device, resolve_precision(self.precision, device)
+        )
+        tilings = self.tilings if views is None else tuple(self.tilings[view] for view in views)
+        pad_y, pad_x = (self._cells(side) * self.token - side for side in images.shape[-2:])
+        return torch.stack([trunk(image, tilings) for image in F.pad(images, (0, pad_x, 0, pad_y))])

@@ -1,0 +1,47 @@
+"""The interface of a backbone whose cells each depend on a declared set of pixels."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import nn
+
+from mmpatchcert.core.footprints import Geometry
+from mmpatchcert.errors import InputError
+
+
+class ViewBackbone(nn.Module, ABC):
+    """Maps normalised RGB images ``[N, 3, height, width]`` to ``[N, views, H, W, out_channels]``."""
+
+    out_channels: int
+    frozen = False  # True if its weights are pretrained, and never trained or saved here
+
+    @abstractmethod
+    def geometry(self, height: int, width: int) -> Geometry:
+        """The cells that ``forward`` gives for an image of this size."""
+
+
+@torch.no_grad()
+def check_locality(backbone: ViewBackbone, size: tuple[int, int], device: torch.device) -> None:
+    """Refuse a backbone in which a pixel reaches a cell outside the declared footprints.
+
+    The probe is NaN, which passes through zero weights and inactive units where a number would not.
+    A row and a column of it test each axis, and the last pixel tests the far border.
+    """
+    geometry = backbone.geometry(*size)
+    y, x = size[0] // 2, size[1] // 2 - 1
+    image = torch.zeros(1, 3, *size, device=device)
+    image[..., y, :] = image[..., x] = image[..., -1, -1] = torch.nan
+    starts_y, starts_x = torch.tensor([y, size[0] - 1]), torch.tensor([x, size[1] - 1])
+    rows = geometry.rows.corrupted(starts_y, starts_y + 1)[..., None]
+    cols = geometry.cols.corrupted(starts_x, starts_x + 1)[..., None, :]
+    declared = rows[0] | cols[0] | (rows[1] & cols[1])
+    leaked = ~backbone(image)[0].isfinite().all(-1).cpu() & ~declared
+    if leaked.any():
+        raise InputError(
+            f'{type(backbone).__name__} is not local: a probe reached {int(leaked.sum())} cells outside '
+            'their declared footprints, so no certificate would hold. Usual causes are BatchNorm in '
+            'training mode or without running statistics, GroupNorm, squeeze-excite, per-image '
+            'normalisation, and weights that are not finite.'
+        )

@@ -1,0 +1,45 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+VERSION = re.search(r"__version__ = '(.+)'", (HERE / 'mmpatchcert/__init__.py').read_text())[1]
+
+setup(
+    name='mmpatchcert',
+    version=VERSION,
+    description='Provable defenses against adversarial patches, for MMDetection and MMPretrain',
+    long_description=(HERE / 'README.md').read_text(encoding='utf-8'),
+    long_description_content_type='text/markdown',
+    license='Apache-2.0',
+    python_requires='>=3.10',
+    packages=[
+        *find_packages(include=['mmpatchcert*']),
+        'mmpatchcert.configs',
+        'mmpatchcert.configs._base_',
+    ],
+    package_dir={'mmpatchcert.configs': 'configs'},
+    package_data={'mmpatchcert': ['weights/*.safetensors']},
+    entry_points={'console_scripts': ['mmpatchcert = mmpatchcert.cli.main:main']},
+    # mmcv and mmcv-lite write the same folder, so neither is required: that could break a toolbox.
+    install_requires=[
+        'huggingface_hub',
+        'mmdet==3.3.0',
+        'mmpretrain==1.2.0',
+        'rich',
+        'safetensors',
+        'scikit-learn',
+        'scipy',
+        'setuptools<80',  # "mmdet::" config paths need pkg_resources
+        'timm>=1.0',
+        'torch>=2.1',
+        'torchvision',
+    ],
+    extras_require={
+        'lite': ['mmcv-lite==2.1.0', 'mmengine==0.10.7'],
+        'demo': ['scikit-image'],
+        'test': ['pytest'],
+        'lint': ['import-linter', 'mypy', 'ruff'],
+    },
+)

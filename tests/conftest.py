@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import mmpatchcert  # noqa: F401  (before the toolbox, for its shims)
+from tests import toys
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope='session')
+def shared():
+    folder = Path(os.environ.get('MMPATCHCERT_TEST_DATA', toys.ROOT.parent / 'shared'))
+    if not folder.is_dir():
+        pytest.skip(f'no real test data at {folder}; set MMPATCHCERT_TEST_DATA')
+    return folder.absolute()
+
+
+@pytest.fixture(scope='session')
+def shapes(tmp_path_factory):
+    """A VOC data set of red and blue rectangles."""
+    return toys.write_shapes(tmp_path_factory.mktemp('shapes'))
+
+
+@pytest.fixture(scope='session')
+def trained(tmp_path_factory, shapes):
+    """The guarded.py of a small BagNet that tools/train.py trained on the shapes."""
+    folder = tmp_path_factory.mktemp('trained')
+    config = toys.write_shapes_config(folder / 'config.py', shapes)
+    toys.run_tool('train.py', config, '--work-dir', folder, '--false-alert-rate', 0.1)
+    return folder / 'guarded.py'
+
+
+@pytest.fixture(scope='session')
+def colours(tmp_path_factory):
+    """The config of a small ViT, with its checkpoint and class folders of coloured noise."""
+    return toys.write_colours(tmp_path_factory.mktemp('colours'))

@@ -1,0 +1,72 @@
+"""DetectorGuard written the slow and obvious way, on scikit-learn's DBSCAN."""
+
+import itertools
+
+import numpy as np
+from sklearn.cluster import DBSCAN
+
+
+def objectness(evidence, window, mask):
+    """Of [classes, H, W]."""
+    total = np.zeros_like(evidence)
+    for y, x in np.ndindex(*(max(side - window + 1, 0) for side in evidence.shape[1:])):
+        cells = evidence[:, y : y + window, x : x + window]
+        value, count = cells.sum((1, 2)), window**2
+        if mask:
+            blocks = np.lib.stride_tricks.sliding_window_view(cells, mask, (1, 2))
+            value, count = value - blocks.sum((3, 4)).max((1, 2)), count - mask[0] * mask[1]
+        total[:, y : y + window, x : x + window] += (value / count)[:, None, None]
+    return total.max(0) / window**2
+
+
+def has_cluster(active, rule):
+    cells = np.argwhere(active)
+    return (
+        bool(len(cells))
+        and DBSCAN(rule.eps, min_samples=rule.min_points).fit(cells).labels_.max() >= 0
+    )
+
+
+def corrupted(geometry, y, x, size):
+    """[views, H, W] for a patch whose first pixel is (y, x)."""
+    rows, cols = (
+        np.array([[bool(set(range(*run)) & set(range(start, start + side))) for run in view]
+                  for view in axis.footprints.tolist()])
+        for axis, start, side in ((geometry.rows, y, size[0]), (geometry.cols, x, size[1]))
+    )  # fmt: skip
+    return rows[:, :, None] & cols[:, None]
+
+
+def placements(geometry, size):
+    return itertools.product(
+        *(range(1 - side, pixels) for side, pixels in zip(size, geometry.size))
+    )
+
+
+def certify(values, geometry, rule, size, box):
+    x1, y1, x2, y2 = box
+    y, x = geometry.rows.centres.numpy()[:, None], geometry.cols.centres.numpy()
+    inside = (
+        (y - rule.zone >= y1)
+        & (y + rule.zone <= y2)
+        & (x - rule.zone >= x1)
+        & (x + rule.zone <= x2)
+    )
+    known = {}
+
+    def survives(lost):
+        if lost.tobytes() not in known:
+            views = np.where(lost[:, None], 0, values)
+            maps = [objectness(v, rule.aggregation.window, rule.aggregation.mask) for v in views]
+            active = np.max(maps, 0) > rule.threshold + rule.margin
+            known[lost.tobytes()] = has_cluster(active & inside, rule.clusters)
+        return known[lost.tobytes()]
+
+    outcomes = {'far': [], 'close': [], 'over': []}
+    for top, left in placements(geometry, size):
+        high, wide = min(top + size[0], y2) - max(top, y1), min(left + size[1], x2) - max(left, x1)
+        kind = 'far' if min(high, wide) <= 0 else 'over' if (high, wide) == size else 'close'
+        outcomes[kind].append(survives(corrupted(geometry, top, left, size)))
+    anywhere = all(map(all, outcomes.values()))
+    sets = {name: all(found) if found else anywhere for name, found in outcomes.items()}
+    return {'unpatched': survives(np.zeros(values[:, 0].shape, bool)), 'anywhere': anywhere, **sets}

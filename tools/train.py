@@ -1,0 +1,11 @@
+"""The same as ``mmpatchcert train``, and it works in a checkout that is not installed."""
+
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from mmpatchcert.cli.main import main
+
+if __name__ == '__main__':
+    main(['train', *sys.argv[1:]])
