@@ -22,6 +22,7 @@ HOMES = {
     'CertifiedRecall': 'det.certified_recall',
     'PatchCensor': 'cls.patchcensor',
     'CertifiedAccuracy': 'cls.certified_accuracy',
+    'ResizeEdge': 'cls.transforms',
     'RescaleAndPad': 'cls.transforms',
     'CustomDataset': 'cls.datasets',
     'ImageNet': 'cls.datasets',

@@ -125,9 +125,9 @@ del loader
 train_cfg = dict(max_epochs=4)
 optim_wrapper = dict(optimizer=dict(lr=3e-3))
 """)
-    (root / 'guarded.py').write_text(f"""
+    (root / 'censored.py').write_text(f"""
 _base_ = './plain.py'
 from mmpatchcert import guard
 guard(_base_, patch=8, checkpoint={str(root / 'vit.pth')!r})
 """)
-    return root / 'guarded.py'
+    return root / 'censored.py'

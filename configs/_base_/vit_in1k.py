@@ -8,7 +8,13 @@ test_dataloader = dict(
         split='val',
         pipeline=[
             dict(type='LoadImageFromFile'),
-            dict(type='ResizeEdge', scale=248, interpolation='bicubic', backend='pillow'),
+            dict(
+                type='mmpatchcert.ResizeEdge',
+                scale=248,
+                keep_from=224,
+                interpolation='bicubic',
+                backend='pillow',
+            ),
             dict(type='CenterCrop', crop_size=224),
             dict(type='PackInputs'),
         ],

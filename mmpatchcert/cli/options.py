@@ -70,6 +70,8 @@ def add_false_alert_rate(parser: argparse.ArgumentParser) -> None:
 
 def load_config(args: argparse.Namespace, *, always_guard: bool = False, folder: str = '') -> Any:
     """The config with all of ``add_config``'s arguments applied."""
+    from mmengine.config import Config
+
     from mmpatchcert.engine.config_files import read_config
 
     config = read_config(args.config)
@@ -78,7 +80,9 @@ def load_config(args: argparse.Namespace, *, always_guard: bool = False, folder:
     if args.patch:
         named['patch'] = args.patch[0] if len(args.patch) == 1 else None
         named['patches'] = args.patch if len(args.patch) > 1 else None
-    settings = {key: value for key, value in named.items() if value} | dict(args.guard_options)
+    stated = Config({key: value for key, value in named.items() if value})
+    stated.merge_from_dict(dict(args.guard_options))
+    settings = stated.to_dict()
     checkpoint = getattr(args, 'checkpoint', None)
     if always_guard or args.guard is not None or settings or defense_of(config):
         if checkpoint:

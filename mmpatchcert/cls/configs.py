@@ -19,7 +19,7 @@ _RADII = {
     'box': 1,
     'hamming': 1,
     'bicubic': 2,
-    'lanczos': 4,
+    'lanczos': 3,
 }
 # These move pixels at most, so a patch stays as large as it was.
 _SIZE_KEEPING = {'LoadImageFromFile', 'CenterCrop', 'Pad', 'PackInputs'}
@@ -37,6 +37,10 @@ def _resize_kernel(pipeline: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         raise InputError("Padding that repeats pixels would repeat a patch too. Use frame='input'.")
     step = steps[0] if steps else {}
     kernel = step.get('interpolation', 'bilinear')
+    if kernel == 'lanczos' and step.get('backend') != 'pillow':
+        raise InputError(
+            "OpenCV's Lanczos resize reaches past its kernel. Use another, or frame='input'."
+        )
     stretched = step.get('backend') == 'pillow' or kernel == 'area'
     return {'radius': _RADII[kernel], 'antialias': stretched}
 

@@ -1,8 +1,11 @@
-"""The transform of the PatchCensor paper's study of small regions of interest."""
+"""Transforms that set how large the picture is in a classifier's input."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import mmcv
+import mmpretrain.datasets as toolbox
 import numpy as np
 from mmcv.transforms import BaseTransform
 
@@ -11,10 +14,24 @@ from mmpatchcert.registry import TRANSFORMS
 
 
 @TRANSFORMS.register_module()
+class ResizeEdge(toolbox.ResizeEdge):
+    """Leaves an image alone whose short side is from ``keep_from`` to ``scale``. Such a file has been
+    prepared for the network already, and enlarging it before the crop would cut its border off twice."""
+
+    def __init__(self, *, keep_from: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.keep_from = keep_from
+
+    def transform(self, results: dict) -> dict:
+        prepared = self.keep_from <= min(results['img'].shape[:2]) <= self.scale
+        return results if prepared else super().transform(results)
+
+
+@TRANSFORMS.register_module()
 class RescaleAndPad(BaseTransform):
     """Shrinks the picture to ``scale`` times its sides, in the middle of a frame of its old size.
 
-    Put it straight after loading. The paper's CIFAR-10 at 20 pixels is ``scale=20 / 32``.
+    Put it straight after loading. The PatchCensor paper's CIFAR-10 at 20 pixels is ``scale=20 / 32``.
     """
 
     def __init__(self, scale: float, pad_val: float = 0) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mmpatchcert.core.threat import Resampling
@@ -52,3 +53,14 @@ class Geometry:
     @property
     def size(self) -> tuple[int, int]:
         return self.rows.pixels, self.cols.pixels
+
+    def smooth(self, scores: Tensor) -> Tensor:
+        """Average each cell of ``[views, maps, H, W]`` with the adjacent ones that have the very same
+        footprint, which leaves every footprint as it was."""
+        for axis in (self.cols, self.rows):
+            joined = (axis.footprints[:, 1:] == axis.footprints[:, :-1]).all(-1)[:, None, None]
+            before = F.pad(torch.where(joined, scores[..., :-1], 0), (1, 0))
+            after = F.pad(torch.where(joined, scores[..., 1:], 0), (0, 1))
+            count = 1 + F.pad(joined.int(), (1, 0)) + F.pad(joined.int(), (0, 1))
+            scores = ((before + scores + after) / count).mT
+        return scores

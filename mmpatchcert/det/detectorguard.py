@@ -130,7 +130,7 @@ class DetectorGuard(GuardedModel):
     def observe(self, image: np.ndarray | Tensor, finite: bool = True) -> tuple[Evidence, Tensor]:
         """The evidence in a BGR image, and the local logits that it comes from."""
         logits, geometry = self.predictor.local_logits(image)
-        values = self.predictor.head.evidence(logits, self.foreground)
+        values = self.predictor.head.evidence(logits, self.foreground, geometry)
         rule = dataclasses.replace(self.rule, margin=self.predictor.margin)
         size, finite = (image.shape[0], image.shape[1]), finite and bool(logits.isfinite().all())
         return Evidence(values, geometry, size, rule, self.threat, finite), logits

@@ -29,25 +29,32 @@ class ObjectnessHead(nn.Module):
         hidden: Width of a hidden layer, or 0 for a linear head.
         evidence: ``'per_class'`` keeps each class's logit, as the paper does. ``'any_class'`` is the
             log-odds of all of them against background.
+        smooth: Average each cell's scores with its neighbours' in the same tile.
     """
 
     def __init__(
-        self, in_channels: int, num_classes: int, hidden: int = 0, evidence: str = 'per_class'
+        self,
+        in_channels: int,
+        num_classes: int,
+        hidden: int = 0,
+        evidence: str = 'per_class',
+        smooth: bool = False,
     ) -> None:
         super().__init__()
         if evidence not in ('per_class', 'any_class'):
             raise InputError(f"evidence is 'per_class' or 'any_class'; got {evidence!r}.")
-        self.kind = evidence
+        self.kind, self.smooth = evidence, smooth
         self.hidden = nn.Linear(in_channels, hidden) if hidden else None
         self.fc = nn.Linear(hidden or in_channels, num_classes + 1)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.fc(features if self.hidden is None else self.hidden(features).relu())
 
-    def evidence(self, logits: Tensor, foreground: Tensor) -> Tensor:
+    def evidence(self, logits: Tensor, foreground: Tensor, geometry: Geometry) -> Tensor:
         """From ``[views, classes + 1, H, W]``. Classes outside the mask count as background."""
         pooled = self.kind == 'any_class'
-        return quantise(any_class_log_odds(logits, foreground) if pooled else logits[:, foreground])
+        scores = any_class_log_odds(logits, foreground) if pooled else logits[:, foreground]
+        return quantise(geometry.smooth(scores) if self.smooth else scores)
 
     def region_loss(
         self, logits: Tensor, geometry: Geometry, boxes: Tensor, labels: Tensor

@@ -35,11 +35,11 @@ MARGINS = {'float32': 0.01, 'bfloat16': 0.1}
 
 # What a backbone gets unless its weights or its config say otherwise.
 _PAPER = {
-    'head': {'hidden': 0, 'evidence': 'per_class'},
+    'head': {'hidden': 0, 'evidence': 'per_class', 'smooth': False},
     'rule': {'window': 8, 'masking': False, 'eps': 3, 'min_points': 24, 'zone': 16.5},
 }
 _TILED = {
-    'head': {'hidden': 384, 'evidence': 'any_class'},
+    'head': {'hidden': 384, 'evidence': 'any_class', 'smooth': True},
     'rule': {'window': 1, 'masking': False, 'eps': 1.5, 'min_points': 4, 'zone': 8},
 }
 

@@ -18,12 +18,16 @@ from mmpatchcert.det.recipe import Recipe
 from mmpatchcert.engine.console import progress
 from mmpatchcert.nn.feature_cache import cached_features
 
-MAX_CELLS = 900_000  # held in memory: 1.4 GB at ViT-S's width
+MAX_CELLS = 1_500_000  # held in memory: 1.2 GB at ViT-S's width
 WANTED_VIEWS = 600  # with fewer images than this, each is seen through several views
 BATCH_CELLS = 1024
-MIN_STEPS = 300
+MIN_STEPS = 1000
 RIM = 12  # cells within this many pixels outside a box show a bit of it, so are not background
 SMALL_OBJECT_POWER = 0.5
+# The threshold is set by the few most object-like cells of background, so all of these tame that tail.
+BACKGROUND_WEIGHT = 5.0
+NOISE = 0.6  # added to the standardised features
+WEIGHT_DECAY = 1.0
 
 
 def cell_targets(
@@ -77,14 +81,16 @@ def fit_head(
     sample = features[:: len(features) // 20_000 + 1].to(device, torch.float32)
     mean, spread = sample.mean(0), sample.std(0, correction=0) + 1e-3
     steps = recipe.steps or max(int(recipe.epochs * len(features) / BATCH_CELLS), MIN_STEPS)
-    optimiser = torch.optim.AdamW(head.parameters(), recipe.lr, weight_decay=0.1)
+    optimiser = torch.optim.AdamW(head.parameters(), recipe.lr, weight_decay=WEIGHT_DECAY)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     shares = weights.double().cumsum(0)
+    by_class = F.pad(torch.ones(head.fc.out_features - 1), (0, 1), value=BACKGROUND_WEIGHT)
     for _ in progress(range(steps), steps, 'Training'):
         batch = torch.searchsorted(shares, torch.rand(BATCH_CELLS).double() * shares[-1])
         inputs = (features[batch].to(device, torch.float32) - mean) / spread
         optimiser.zero_grad()
-        F.cross_entropy(head(inputs), classes[batch].to(device)).backward()
+        logits = head(inputs + NOISE * torch.randn_like(inputs))
+        F.cross_entropy(logits, classes[batch].to(device), by_class.to(device)).backward()
         optimiser.step()
         schedule.step()
     first = head.hidden or head.fc

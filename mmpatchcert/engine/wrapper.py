@@ -68,7 +68,7 @@ class GuardedModel(BaseModel):
         super().__init__(data_preprocessor=base.data_preprocessor)
         self.add_module(self.base_name, base)
         self.checkpoint = checkpoint
-        self.base_loaded = not base.state_dict()
+        self.base_loaded = not (checkpoint or base.state_dict())
         self._load_prefix = ''
         self.register_load_state_dict_post_hook(_nothing_is_missing)
 

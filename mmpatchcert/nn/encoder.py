@@ -40,22 +40,18 @@ class BlockParts:
         )  # fmt: skip
 
 
-def _add(update: Tensor, x: Tensor) -> Tensor:
-    return update.add_(x) if update.dtype == x.dtype else x + update
-
-
 class Block:
     """Products run in ``dtype``; the residual stream and the norms stay in float32."""
 
     def __init__(self, parts: BlockParts, dtype: torch.dtype) -> None:
         self.parts = parts
-        self.qkv = FrozenLinear(parts.qkv.weight, parts.qkv.bias, dtype)
-        self.proj = FrozenLinear(parts.proj.weight, parts.proj.bias, dtype, parts.scale1)
-        self.fc1 = FrozenLinear(parts.fc1.weight, parts.fc1.bias, dtype)
-        self.fc2 = FrozenLinear(parts.fc2.weight, parts.fc2.bias, dtype, parts.scale2)
-        # In place, which saves a pass over the widest tensor.
-        self.in_place = type(parts.act).__name__ == 'GELU'
-        self.approximate = getattr(parts.act, 'approximate', 'none')
+        fused = type(parts.act).__name__ == 'GELU'  # torch's or timm's
+        gelu = getattr(parts.act, 'approximate', 'none') if fused else None
+        self.act = nn.Identity() if fused else parts.act
+        self.qkv = FrozenLinear(parts.qkv, dtype)
+        self.proj = FrozenLinear(parts.proj, dtype, parts.scale1)
+        self.fc1 = FrozenLinear(parts.fc1, dtype, gelu=gelu)
+        self.fc2 = FrozenLinear(parts.fc2, dtype, parts.scale2)
 
     def project(self, x: Tensor) -> Tensor:
         """Queries, keys and values. Each depends on its own token alone."""
@@ -76,10 +72,5 @@ class Block:
         if keep is not None:
             parts = zip(x.split(sizes), segments)
             x = torch.cat([part.view(*shape, -1)[:, :keep].flatten(0, 1) for part, shape in parts])
-        x = _add(self.proj(mixed[0] if len(mixed) == 1 else torch.cat(mixed)), x)
-        hidden = self.fc1(self.parts.norm2(x))
-        if self.in_place:
-            hidden = torch.ops.aten.gelu_(hidden, approximate=self.approximate)
-        else:
-            hidden = self.parts.act(hidden)
-        return _add(self.fc2(hidden), x)
+        x = self.proj(mixed[0] if len(mixed) == 1 else torch.cat(mixed)).float().add_(x)
+        return x.add_(self.fc2(self.act(self.fc1(self.parts.norm2(x)))))

@@ -51,41 +51,57 @@ def stated_precision(device: torch.device) -> Iterator[None]:
             backend.allow_tf32 = True
 
 
-def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, 'none', [], '')
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
+    x = F.linear(x, weight, bias)
+    return F.gelu(x, approximate=gelu) if gelu else x
+
+
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, 'gelu' if gelu else 'none', [], gelu)
 
 
 @cache
-def _onednn_wins() -> bool:
-    """torch's default float32 product runs at half of oneDNN's speed on some processors."""
+def _onednn_wins(dtype: torch.dtype) -> bool:
+    """torch's default float32 product runs at half of oneDNN's speed on some processors. Its bfloat16
+    one is oneDNN's already, and gains from weights that are laid out once."""
     if not torch.backends.mkldnn.is_available():
         return False
+    if dtype == torch.bfloat16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
     x, weight = torch.ones(512, 384), torch.ones(768, 384)
-    best = dict.fromkeys((F.linear, _onednn_linear), float('inf'))
+    best = dict.fromkeys((_product, _onednn_product), float('inf'))
     for _ in range(5):
         for product in best:
             start = time.perf_counter()
-            product(x, weight, None)
+            product(x, weight, None, None)
             best[product] = min(best[product], time.perf_counter() - start)
-    return best[_onednn_linear] < 0.8 * best[F.linear]
+    return best[_onednn_product] < 0.9 * best[_product]
 
 
 class FrozenLinear:
-    """A linear layer for inference, with an optional scale on its output folded in."""
+    """A linear layer for inference.
+
+    Args:
+        scale: Multiplies the output.
+        gelu: Apply a GELU with this ``approximate``, in the same pass where that is possible.
+    """
 
     def __init__(
-        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, scale: Tensor | None = None
+        self,
+        layer: torch.nn.Linear,
+        dtype: torch.dtype,
+        scale: Tensor | None = None,
+        gelu: str | None = None,
     ) -> None:
+        weight, bias = layer.weight, layer.bias
         if scale is not None:
             weight, bias = weight * scale[:, None], None if bias is None else bias * scale
         self.weight = weight.detach().to(dtype)
         self.bias = None if bias is None else bias.detach().to(dtype)
-        self.packed = None
-        if weight.device.type == 'cpu' and dtype == torch.float32 and _onednn_wins():
-            self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
+        self.gelu, self.product = gelu, _product
+        if weight.device.type == 'cpu' and _onednn_wins(dtype):
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
+            self.product = _onednn_product
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = x.to(self.weight.dtype)
-        if self.packed is None or x.requires_grad:
-            return F.linear(x, self.weight, self.bias)
-        return _onednn_linear(x, self.packed, self.bias)
+        return self.product(x.to(self.weight.dtype), self.weight, self.bias, self.gelu)

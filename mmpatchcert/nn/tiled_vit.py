@@ -23,9 +23,9 @@ from mmpatchcert.nn.views import ViewBackbone
 DINOV2_SMALL = 'vit_small_patch14_dinov2.lvd142m'
 
 # A view is (tile height, tile width, row shift, column shift) in tokens; a side of 0 spans the image.
-# Strips across and strips down see much context, yet a patch blinds both only where they cross.
+# With every diagonal shift, some view has a tile border right beside any patch.
 Tiling = tuple[int, int, int, int]
-STRIPS: tuple[Tiling, ...] = ((3, 0, 0, 0), (0, 3, 0, 0))
+SHIFTED: tuple[Tiling, ...] = tuple((6, 6, shift, shift) for shift in range(6))
 
 
 def _tiles(cells: int, side: int, shift: int) -> list[tuple[int, int]]:
@@ -40,7 +40,7 @@ class _Layout:
     segments: Segments
     source: Tensor  # [tokens]: 0 for a class token, else 1 + the cell's flat index
     positions: Tensor  # [tokens, width]
-    cells: Tensor  # [views, H, W, 2]: each cell's own token, and its tile's class token
+    cells: Tensor  # [views, H, W]: each cell's token
 
 
 class _Trunk:
@@ -76,14 +76,13 @@ class _Trunk:
                 by_shape[ys[1] - ys[0], xs[1] - xs[0]].append((view, slice(*ys), slice(*xs)))
         with torch.inference_mode(False):
             numbers = 1 + torch.arange(height * width).view(height, width)
-            cells = torch.empty(len(tilings), height, width, 2, dtype=torch.long)
+            cells = torch.empty(len(tilings), height, width, dtype=torch.long)
             source, positions, start = [], [], 0
             for (rows, cols), tiles in by_shape.items():
                 positions += [self._positions(rows, cols)] * len(tiles)
                 for view, y, x in tiles:
                     source.append(F.pad(numbers[y, x].flatten(), (1, 0)))
-                    cells[view, y, x, 0] = start + 1 + torch.arange(rows * cols).view(rows, cols)
-                    cells[view, y, x, 1] = start
+                    cells[view, y, x] = start + 1 + torch.arange(rows * cols).view(rows, cols)
                     start += 1 + rows * cols
             segments = [(len(tiles), 1 + rows * cols) for (rows, cols), tiles in by_shape.items()]
             device = self.vit.pos_embed.device
@@ -98,14 +97,14 @@ class _Trunk:
         x = self.vit.norm_pre(tokens[layout.source] + layout.positions)
         for block in self.blocks:
             x = block(x, layout.segments)
-        return self.vit.norm(x)[layout.cells].flatten(-2)
+        return self.vit.norm(x)[layout.cells]
 
 
 _trunk = cache(_Trunk)
 
 
 class TiledViT(ViewBackbone):
-    """Each cell is a token joined with its tile's class token.
+    """Each cell is a token. A head that also reads the tile's class token overfits, and alerts on whole tiles.
 
     Args:
         model: A timm ViT with one class token. Its weights come from huggingface.co on first use.
@@ -118,7 +117,7 @@ class TiledViT(ViewBackbone):
     def __init__(
         self,
         model: str = DINOV2_SMALL,
-        tilings: Sequence[Sequence[int]] = STRIPS,
+        tilings: Sequence[Sequence[int]] = SHIFTED,
         precision: str = 'auto',
         pretrained: bool = True,
     ) -> None:
@@ -137,7 +136,7 @@ class TiledViT(ViewBackbone):
         self.model, self.pretrained, self.precision = model, pretrained, precision
         self.tilings: tuple[Tiling, ...] = tuple((a, b, c, d) for a, b, c, d in tilings)
         self.token: int = outline.patch_embed.patch_size[0]
-        self.out_channels = 2 * outline.embed_dim
+        self.out_channels = outline.embed_dim
 
     def _cells(self, pixels: int) -> int:
         """A last token that would lie mostly outside the image is left out."""

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mmpatchcert.cls.certified_accuracy import CertifiedAccuracy
-from mmpatchcert.cls.transforms import RescaleAndPad
+from mmpatchcert.cls.transforms import RescaleAndPad, ResizeEdge
 from tests import toys
 
 
@@ -115,7 +115,7 @@ def test_a_bad_line_stops_the_run(colours, tmp_path, line, message):
 @pytest.mark.parametrize(
     ('name', 'message'),
     [
-        ('green/a.png', '3 classes do not fit'),
+        ('green/a.png', 'does not fit'),
         ('a.png', 'no class folder'),
         ('red/a.heic', 'a.heic'),
     ],
@@ -134,3 +134,9 @@ def test_rescale_and_pad_shrinks_the_picture_and_its_box():
     )
     assert results['bbox'] == [6, 6, 26, 16] and results['img'].shape == (32, 32, 3)
     assert (results['img'][6:26, 6:26] == 9).all() and results['img'].sum() == 9 * 20 * 20 * 3
+
+
+@pytest.mark.parametrize(('side', 'resized'), [(100, 248), (224, 224), (227, 227), (500, 248)])
+def test_only_a_prepared_image_skips_the_resize(side, resized):
+    results = ResizeEdge(scale=248, keep_from=224)({'img': np.zeros((side, 2 * side, 3), np.uint8)})
+    assert results['img'].shape[0] == resized

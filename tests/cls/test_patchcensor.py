@@ -53,7 +53,7 @@ ERASING = {
 def build(classifier, **settings):
     model = PatchCensor(classifier, **{'patch': 8, **settings}).eval()
     for weight in model.parameters():
-        weight.data += 0.2 * torch.randn_like(weight)
+        weight.data += (0.02 if weight.ndim == 4 else 0.2) * torch.randn_like(weight)
     model.load_state_dict(model.state_dict())
     return model
 

@@ -96,7 +96,7 @@ def paper_scene(box, **changes):
 
 def test_the_papers_box_mapping_certifies_an_object_that_a_disjoint_box_hides():
     thin = (192, 96, 224, 320)
-    evidence = paper_scene(thin)
+    evidence = paper_scene((208, 96, 256, 320))  # objectness reaches a little past the object
     assert evidence.paper_criterion(thin)['anywhere']
     assert not evidence.alert(torch.tensor([[224.0, 64, 264, 352]]))
     assert not any(evidence.certify(thin).values())
@@ -153,3 +153,12 @@ def test_min_points_beyond_the_disc_is_refused():
     assert len(ClusterRule(3, 29).disc) == 29
     with pytest.raises(InputError, match='no alert could ever be raised'):
         ClusterRule(3, 30)
+
+
+def test_smoothing_stays_within_a_tile():
+    geometry = Geometry(tiled(10, 3, (0, 1)), tiled(12, 4, (0, 2)))
+    scores = torch.rand(2, 1, 10, 12)
+    scores[..., 2, :] = scores[..., 3] = torch.nan
+    smoothed = geometry.smooth(scores)
+    assert smoothed[0, 0, 3, 5] == pytest.approx(scores[0, 0, 3:5, 4:7].mean())
+    assert smoothed[0, 0, 3:, 4:].isfinite().all() and smoothed[1, 0, 5:, 6:].isfinite().all()

@@ -27,9 +27,9 @@ def test_a_resize_spreads_a_patch_beyond_its_scale():
 @pytest.mark.parametrize(('source', 'target'), SIZES)
 @pytest.mark.parametrize(
     ('library', 'kernel', 'radius'),
-    [('pillow', Image.BILINEAR, 1), ('pillow', Image.BICUBIC, 2), ('pillow', Image.LANCZOS, 4),
+    [('pillow', Image.BILINEAR, 1), ('pillow', Image.BICUBIC, 2), ('pillow', Image.LANCZOS, 3),
      ('cv2', cv2.INTER_NEAREST, 1), ('cv2', cv2.INTER_LINEAR, 1), ('cv2', cv2.INTER_CUBIC, 2),
-     ('cv2', cv2.INTER_AREA, 1), ('cv2', cv2.INTER_LANCZOS4, 4)],
+     ('cv2', cv2.INTER_AREA, 1)],
 )  # fmt: skip
 def test_touched_bounds_real_resizers(source, target, library, kernel, radius):
     dots = np.eye(source, dtype=np.float32)

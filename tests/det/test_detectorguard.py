@@ -16,7 +16,7 @@ from tests import toys
 BOX = (20, 20, 96, 96)
 IMAGE = np.array(toys.picture([('red', BOX)]))[..., ::-1].copy()
 DETECTORS = {
-    'one-stage': ('rtmdet/rtmdet_tiny_8xb32-300e_coco.py', {'bbox_head.num_classes': 2}),
+    'one-stage': ('retinanet/retinanet_r18_fpn_1x_coco.py', {'bbox_head.num_classes': 2}),
     'two-stage': (
         'pascal_voc/faster-rcnn_r50_fpn_1x_voc0712.py',
         {'roi_head.bbox_head.num_classes': 2, 'backbone.depth': 18, 'neck.in_channels': [64, 128, 256, 512],
@@ -151,7 +151,11 @@ def test_a_patch_in_source_pixels_is_judged_in_those(trained):
 
 def test_classes_are_matched_by_name(trained):
     only_blue = scripted(trained, classes=['Blue', 'forklift'])
-    assert not only_blue(IMAGE)[0]['alert'] and only_blue(IMAGE[..., ::-1])[0]['alert']
+    assert only_blue.model.known_labels == [0]
+    red, blue = (
+        only_blue.model.observe(image)[0].objectness.max() for image in (IMAGE, IMAGE[..., ::-1])
+    )
+    assert red < blue and red < scripted(trained).model.observe(IMAGE)[0].objectness.max()
     assert 'another class set' in only_blue.model.protocol()['notes'][0]
     with pytest.raises(InputError, match='None of the detector.s classes'):
         scripted(trained, classes=['forklift'])

@@ -15,6 +15,7 @@ from tests.det.test_detectorguard import scripted
 
 BOX = (20, 20, 96, 96)
 RED = [('red', BOX)]
+RED_DOT = [('red', (0, 0, 1, 1))]
 CLEAN = toys.picture(RED)
 
 
@@ -80,7 +81,7 @@ def test_empty_wide_tiny_huge_and_crowded_images(trained, tmp_path):
         'empty': (toys.picture([]), []),
         'unlabelled': (CLEAN, []),
         'wide': (toys.picture([], (9000, 12)), [('red', (0, 0, 50, 12))]),
-        'tiny': (toys.picture([], (1, 1)), [('red', (0, 0, 1, 1))]),
+        'tiny': (toys.picture(RED_DOT, (1, 1)), RED_DOT),
         'huge': (
             CLEAN.resize((208 * 45, 120 * 45), Image.NEAREST),
             [('red', [45 * end for end in BOX])],
@@ -96,7 +97,7 @@ def test_empty_wide_tiny_huge_and_crowded_images(trained, tmp_path):
     certified = [
         sum('anywhere' in item['survives'] for item in record['objects']) for record in records
     ]
-    assert certified == [0, 0, 0, 0, 1, 1000]
+    assert certified == [0, 0, 0, 1, 1, 1000]
 
 
 @pytest.mark.parametrize(

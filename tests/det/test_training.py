@@ -53,7 +53,7 @@ def test_the_authors_checkpoint_loads(tmp_path):
         'fc.weight': torch.rand(21, 2048),
         'fc.bias': torch.rand(21),
     }
-    assert sum(value.numel() for value in BagNet().parameters()) == 16_259_136
+    assert sum(value.numel() for value in BagNet().parameters()) == 16_261_184
     torch.save(
         {'model_state_dict': {f'module.{k}': v for k, v in weights.items()}}, tmp_path / 'a.pth'
     )
@@ -70,7 +70,7 @@ def test_the_authors_checkpoint_loads(tmp_path):
 def tiled(shapes, tmp_path):
     config = Config.fromfile(toys.write_shapes_config(tmp_path / 'bagnet.py', shapes))
     config.model.update(backbone=SMALL_TILED, rule={'zone': 12}, head={'hidden': 16})
-    del config.objectness_recipe
+    config.pop('objectness_recipe')
     config.dump(tmp_path / 'tiled.py')
     return tmp_path / 'tiled.py'
 

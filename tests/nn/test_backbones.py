@@ -64,6 +64,4 @@ def test_one_tile_is_the_timm_model_itself():
     torch.manual_seed(0)
     tokens = timm.create_model('test_vit', num_classes=0).eval().forward_features(image)[0]
     cells = small_tiled(tilings=[(0, 0, 0, 0)])(image)[0, 0].flatten(0, 1)
-    torch.testing.assert_close(
-        cells, torch.cat([tokens[1:], tokens[:1].expand(100, -1)], 1), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(cells, tokens[1:], atol=1e-4, rtol=0)
