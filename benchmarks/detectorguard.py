@@ -72,9 +72,7 @@ def objectness(paths: list) -> None:
     for image in map(read_image, [paths[0], *paths]):
         times.append([timed(bagnet, letterbox)[0], timed(model.observe, image)[0]])
     slow, fast = np.mean(times[1:], 0)
-    print(
-        f'objectness: BagNet-33 {slow:.3f} s, ours {fast:.3f} s ({model.predictor.precision}), {fast / slow:.2f} of it'
-    )
+    print(f'objectness: BagNet-33 {slow:.3f} s, ours {fast:.3f} s, {fast / slow:.2f} of it')
 
 
 if __name__ == '__main__':

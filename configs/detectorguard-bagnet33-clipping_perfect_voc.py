@@ -5,5 +5,6 @@ from mmpatchcert import guard
 guard(
     _base_,
     backbone=dict(type='mmpatchcert.BagNet', receptive_field=33),
-    rule=dict(masking=False, window=8, threshold=32, eps=3, min_points=24),
+    threshold=32,
+    rule=dict(masking=False, window=8, eps=3, min_points=24),
 )

@@ -5,5 +5,6 @@ from mmpatchcert import guard
 guard(
     _base_,
     backbone=dict(type='mmpatchcert.BagNet', receptive_field=33),
-    rule=dict(masking=True, window=14, threshold=10, eps=3, min_points=28),
+    threshold=10,
+    rule=dict(masking=True, window=14, eps=3, min_points=28),
 )

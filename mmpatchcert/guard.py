@@ -42,6 +42,9 @@ def guard(config: Any, defense: str | None = None, **settings: Any) -> None:
 
     if not (config.get('model') or {}).get('type'):
         raise InputError('This config defines no model, so there is nothing to guard.')
+    if config.get('load_from'):  # the wrapper loads it itself, and strictly
+        settings.setdefault('checkpoint', config['load_from'])
+        config['load_from'] = None
     task = task_of(config)
     fitting = [name for name, (home, _) in DEFENSES.items() if home == task]
     defense = defense or defense_of(config) or fitting[0]

@@ -13,6 +13,7 @@ import numpy as np
 from mmengine.config import Config
 
 from mmpatchcert.engine.config_files import read_config
+from mmpatchcert.engine.console import notice
 from mmpatchcert.engine.frames import Frame, Source, frames_of
 from mmpatchcert.engine.inference import ImageModel
 from mmpatchcert.guard import guard, task_of
@@ -39,7 +40,11 @@ class Inferencer:
         guard(loaded, **settings, **({'checkpoint': os.fspath(checkpoint)} if checkpoint else {}))
         self._images = ImageModel(loaded, device)
         self.model = self._images.model
-        self.model.prepare()
+        protocol = self.model.protocol()
+        self._threat = {'patch': protocol['patch'], 'patch_frame': protocol['frame']}
+        self._threat['precision'] = protocol['precision']
+        for note in protocol['notes']:
+            notice(f'Note: {note}')
         describer = import_module(f'mmpatchcert.{task_of(loaded)}.predictions').Describer
         self._describer = describer(self.model, loaded)
 
@@ -56,7 +61,8 @@ class Inferencer:
     def predict(self, frame: Frame, overlay: bool = False) -> dict[str, Any]:
         batch = self._images.pack(frame.pixels)
         sample = self.model.test_step(batch)[0]
-        result = {'image': frame.name, 'frame': frame.number, **self._describer.result(sample)}
+        result = {'image': frame.name, 'frame': frame.number, **self._threat}
+        result |= self._describer.result(sample)
         if overlay:
             shown: np.ndarray = self._describer.canvas(frame.pixels, batch)
             result['overlay'] = draw(shown, result, self._describer.heat(sample))

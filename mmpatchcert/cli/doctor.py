@@ -37,7 +37,7 @@ def _numbers(version: str | None) -> tuple[int, ...]:
 
 
 def installed() -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for name in (*_PACKAGES, 'mmengine-lite'):
         for distribution in metadata.distributions(name=name):
             found.setdefault(name.replace('mmengine-lite', 'mmengine'), distribution.version)

@@ -89,7 +89,6 @@ def load_config(args: argparse.Namespace, *, always_guard: bool = False, folder:
             local = Path(checkpoint).expanduser()
             settings['checkpoint'] = str(local.absolute()) if local.exists() else checkpoint
         guard(config, args.guard, **settings)
-        config.load_from = None
     elif checkpoint:
         config.load_from = checkpoint
     usual = Path('work_dirs', Path(config.filename).stem, folder)

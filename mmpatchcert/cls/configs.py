@@ -33,7 +33,11 @@ def _resize_kernel(pipeline: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             'A patch in source pixels can be followed through one Resize or ResizeEdge, CenterCrop '
             f"and Pad, but the test pipeline has {', '.join(map(type_name, steps))}. Use frame='input'."
         )
-    if any(step.get('padding_mode', 'constant') != 'constant' for step in pipeline):
+    names = [name for name in map(type_name, pipeline) if name != 'LoadImageFromFile']
+    if steps and names[0] != type_name(steps[0]):
+        raise InputError(f"frame='source' needs the resize to come before {names[0]}.")
+    paddings = [*pipeline, *(step.get('pad_cfg') or {} for step in pipeline)]
+    if any(step.get('padding_mode', 'constant') != 'constant' for step in paddings):
         raise InputError("Padding that repeats pixels would repeat a patch too. Use frame='input'.")
     step = steps[0] if steps else {}
     kernel = step.get('interpolation', 'bilinear')

@@ -93,11 +93,20 @@ class Eraser(Masker):
 
     def __init__(self, classifier: Any, cell: tuple[int, ...]) -> None:
         super().__init__(classifier)
-        self.cell = cell
+        self.cell, self.layout = cell, torch.channels_last
 
     def geometry(self, images: Tensor) -> Geometry:
         sides = zip(images.shape[-2:], self.cell)
         return Geometry(*(Axis.sliding(side, -(-side // cell), cell, cell) for side, cell in sides))
+
+    def _predict(self, batch: Tensor) -> list:
+        try:
+            return self.classifier(
+                batch.contiguous(memory_format=self.layout), None, mode='predict'
+            )
+        except RuntimeError:  # channels last is faster, but VGG and AlexNet cannot flatten it
+            self.layout = torch.contiguous_format
+            return self.classifier(batch.contiguous(), None, mode='predict')
 
     @staticmethod
     def _erased(images: Tensor, masks: Masks, chosen: Tensor) -> Tensor:
@@ -105,9 +114,8 @@ class Eraser(Masker):
 
     def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
         def of_masks(precision: str, chosen: Tensor) -> Tensor:
-            batch = self._erased(image, masks, chosen).contiguous(memory_format=torch.channels_last)
             with computing_in(precision, image.device):
-                samples = self.classifier(batch, None, mode='predict')
+                samples = self._predict(self._erased(image, masks, chosen))
             scores = torch.stack([sample.pred_score for sample in samples])
             return scores.float().log().clamp(min=LOWEST_LOGIT)
 

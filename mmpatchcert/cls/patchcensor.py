@@ -7,10 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from mmengine.config import ConfigDict
-from mmengine.registry import DefaultScope
 from mmpretrain.models import MultiLabelClsHead, MultiTaskHead
-from mmpretrain.registry import MODELS as CLASSIFIERS
 from torch import Tensor
 
 from mmpatchcert.cls.maskers import Masker, masker_for
@@ -18,7 +15,7 @@ from mmpatchcert.core.masks import Masks
 from mmpatchcert.core.patchcensor import Arithmetic, tally
 from mmpatchcert.core.threat import PatchSize, Resampling, ThreatModel
 from mmpatchcert.engine.checkpoints import read_weights
-from mmpatchcert.engine.wrapper import GuardedModel, load_whole
+from mmpatchcert.engine.wrapper import GuardedModel, build_base, load_whole
 from mmpatchcert.errors import InputError
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
 from mmpatchcert.registry import MODELS
@@ -26,7 +23,7 @@ from mmpatchcert.shims.inferencer import keep_fields
 
 # For each mode and precision, the ``margin`` and ``relative`` of its ``Arithmetic``.
 MARGINS = {
-    'drop': {'bfloat16': (1.0, 0.05), 'float32': (1e-3, 1e-4)},
+    'drop': {'bfloat16': (0.75, 0.05), 'float32': (1e-3, 1e-4)},
     'erase': {'bfloat16': (2.0, 0.1), 'float32': (1e-3, 1e-4)},
 }
 
@@ -78,11 +75,7 @@ class PatchCensor(GuardedModel):
         if not 0 <= mask_prob <= 1:
             raise InputError(f'mask_prob must be from 0 to 1; got {mask_prob}.')
         resolve_precision(precision, torch.device('cpu'))
-        settings = ConfigDict(classifier).copy()
-        if data_preprocessor and not settings.get('data_preprocessor'):
-            settings['data_preprocessor'] = dict(data_preprocessor)
-        with DefaultScope.overwrite_default_scope('mmpretrain'):
-            base = CLASSIFIERS.build(settings)
+        base = build_base('mmpretrain', classifier, data_preprocessor)
         if isinstance(getattr(base, 'head', base), (MultiLabelClsHead, MultiTaskHead, type(None))):
             raise InputError(
                 'PatchCensor needs a classifier whose head gives one label for an image.'
@@ -185,7 +178,6 @@ class PatchCensor(GuardedModel):
             'masks_per_axis': self.masks_per_axis,
             'precision': self.precision,
             'margin': {name: list(pair) for name, pair in self.margins.items()},
-            'notes': [],
         }
 
     def init_weights(self) -> None:

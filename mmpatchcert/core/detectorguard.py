@@ -163,7 +163,7 @@ class Evidence:
         if self.threat.frame == 'input':
             steps = (self.resize_x.step, self.resize_y.step) * 2
             box = [end / step for end, step in zip(box, steps)]
-        # An empty set takes the verdict for a patch anywhere, which by now is false.
-        sets = self.placements.sets(box)
-        held = {name: bool(s.any() and not (s & defeats).any()) for name, s in sets.items()}
+        # A set with no room for a whole patch takes the verdict for anywhere, which by now is false.
+        sets, whole = self.placements.sets(box), self.placements.sets(box, overhanging=False)
+        held = {name: bool(whole[name].any() and not (sets[name] & defeats).any()) for name in sets}
         return {'unpatched': True, 'anywhere': False, **held}

@@ -21,13 +21,14 @@ class AxisPlacements:
     is partly out of the picture, and makes each set of placements cover all smaller patches.
 
     Attributes:
-        size: Side of the patch in pixels.
+        size, pixels: Side of the patch and of the image.
         offsets: ``[offsets]``, the first pixel of the patch.
         group: ``[offsets]``, the group of each. Neighbours that corrupt the same cells share one.
         corrupted: ``[groups, views, cells]``.
     """
 
     size: int
+    pixels: int
     offsets: Tensor
     group: Tensor
     corrupted: Tensor
@@ -38,15 +39,17 @@ class AxisPlacements:
         corrupted = axis.corrupted(offsets, offsets + size)
         opens = torch.ones(len(offsets), dtype=torch.bool)
         opens[1:] = (corrupted[1:] != corrupted[:-1]).flatten(1).any(1)
-        return cls(size, offsets, opens.cumsum(0) - 1, corrupted[opens])
+        return cls(size, axis.pixels, offsets, opens.cumsum(0) - 1, corrupted[opens])
 
-    def relations(self, low: float, high: float) -> Tensor:
+    def relations(self, low: float, high: float, overhanging: bool) -> Tensor:
         """``[4, groups]``: whether some offset of the group is apart from, overlapping, wholly
         inside, or across the end of the interval ``[low, high]``."""
         starts = self.offsets.double()
         overlapping = (starts < high) & (starts + self.size > low)
         inside = (starts >= low) & (starts + self.size <= high)
         holds = torch.stack([~overlapping, overlapping, inside, overlapping & ~inside])
+        if not overhanging:
+            holds &= (starts >= 0) & (starts + self.size <= self.pixels)
         counts = torch.zeros(4, len(self.corrupted)).index_add_(1, self.group, holds.float())
         return counts > 0
 
@@ -70,13 +73,15 @@ class Placements:
     def shape(self) -> tuple[int, int]:
         return len(self.rows.corrupted), len(self.cols.corrupted)
 
-    def sets(self, box: Sequence[float]) -> dict[str, Tensor]:
+    def sets(self, box: Sequence[float], overhanging: bool = True) -> dict[str, Tensor]:
         """Which groups hold a placement with no overlap with ``box`` (x1, y1, x2, y2), with partial
         overlap, and wholly on it. Each is ``[row groups, column groups]``, and they may intersect."""
-        apart_y, overlap_y, inside_y, across_y = self.rows.relations(box[1], box[3])[:, :, None]
-        apart_x, overlap_x, inside_x, across_x = self.cols.relations(box[0], box[2])[:, None, :]
+        rows = self.rows.relations(box[1], box[3], overhanging)[:, :, None]
+        cols = self.cols.relations(box[0], box[2], overhanging)[:, None, :]
+        apart_y, overlap_y, inside_y, across_y = rows
+        apart_x, overlap_x, inside_x, across_x = cols
         return {
-            'far': apart_y | apart_x,
+            'far': (apart_y & cols.any(0)) | (rows.any(0) & apart_x),
             'close': (across_y & overlap_x) | (overlap_y & across_x),
             'over': inside_y & inside_x,
         }

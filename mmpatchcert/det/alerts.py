@@ -18,7 +18,8 @@ def unexplained_regions(evidence: Evidence, boxes: Tensor) -> list[Tensor]:
         return [torch.ones_like(evidence.active)]
     cells = (evidence.active & ~evidence.explained(boxes)).nonzero()
     rule = evidence.rule.clusters
-    numbers = torch.tensor(DBSCAN(rule.eps, min_samples=rule.min_points).fit_predict(cells.numpy()))
+    reach = rule.eps + 1e-6  # so that its rounding never loses a cluster that the rule found
+    numbers = torch.tensor(DBSCAN(reach, min_samples=rule.min_points).fit_predict(cells.numpy()))
     grid = torch.full(evidence.active.shape, -1).index_put_(tuple(cells.T), numbers.long())
     return [grid == number for number in range(int(numbers.max()) + 1)]
 

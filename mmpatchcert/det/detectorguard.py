@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmdet.registry import MODELS as DETECTORS
-from mmengine.config import ConfigDict
-from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 from torch import Tensor
 
@@ -21,7 +18,7 @@ from mmpatchcert.det.classes import ClassIndex, canonical, resolve_classes
 from mmpatchcert.det.detr_weights import from_hub_detr
 from mmpatchcert.det.objectness import ObjectnessPredictor, describe
 from mmpatchcert.det.objectness_file import objectness_source, read_objectness
-from mmpatchcert.engine.wrapper import GuardedModel, load_whole
+from mmpatchcert.engine.wrapper import GuardedModel, build_base, load_whole
 from mmpatchcert.errors import InputError
 from mmpatchcert.registry import MODELS
 
@@ -68,13 +65,13 @@ class DetectorGuard(GuardedModel):
         rule: Mapping[str, Any] | None = None,
         threshold: float | None = None,
         precision: str = 'auto',
+        data_preprocessor: Mapping[str, Any] | None = None,
         **unknown: Any,
     ) -> None:
         threat = ThreatModel.of(patch, frame)
         if not 0 <= score_thr <= 1:
             raise InputError(f'score_thr must be from 0 to 1; got {score_thr}.')
-        with DefaultScope.overwrite_default_scope('mmdet'):
-            base = DETECTORS.build(ConfigDict(detector).copy())
+        base = build_base('mmdet', detector, data_preprocessor)
         super().__init__(base, checkpoint, unknown)
         self.threat, self.score_thr, self.precision = threat, score_thr, precision
         self.classes = resolve_classes(classes)
@@ -93,8 +90,7 @@ class DetectorGuard(GuardedModel):
         self.known_labels = [label for label in labels if label is not None]
 
         calibrated = self.stored.get('calibration', {}).get('threshold')
-        choices = threshold, calibrated, description['rule'].get('threshold')
-        self.threshold = next((float(value) for value in choices if value is not None), None)
+        self.threshold = calibrated if threshold is None else float(threshold)
         self.rule = self.predictor.rule(threat, self.threshold or 0.0)
 
     def _match(self, head_classes: Sequence[str]) -> list[int | None]:
@@ -136,15 +132,15 @@ class DetectorGuard(GuardedModel):
         return Evidence(values, geometry, size, rule, self.threat, finite), logits
 
     def predict_one(self, data: dict[str, Any]) -> Any:
-        sample = (data['data_samples'] or [None])[0]
-        source = None if sample is None else sample.pop('source', None)
-        if source is None:
+        sample: Any = (data['data_samples'] or [None])[0]
+        source = {} if sample is None else sample.pop('source', {})
+        image = source.pop('image', None)
+        if image is None or image.shape[:2] != tuple(sample.get('ori_shape', image.shape))[:2]:
             raise InputError(
                 'DetectorGuard got no source image. Use the test pipeline that guard() made; it holds '
-                "mmpatchcert.KeepSource after the loader, and 'source' among the meta_keys."
+                "mmpatchcert.KeepSource straight after the loader, and 'source' among the meta_keys."
             )
-        image = source.pop('image')
-        sample.set_metainfo(source)  # type: ignore[union-attr]
+        sample.set_metainfo(source)
         seconds: dict[str, float] = {}
         with self.timed(seconds, 'base'):
             output = self.base.test_step(data)[0]
@@ -186,10 +182,10 @@ class DetectorGuard(GuardedModel):
             'rule': {**self.predictor.description['rule'], 'threshold': self.threshold},
             'precision': self.predictor.precision,
             'margin': self.predictor.margin,
-            'notes': self._notes({canonical(self.classes[label]) for label in self.known_labels}),
         }
 
-    def _notes(self, used: set[str]) -> list[str]:
+    def notes(self) -> list[str]:
+        used = {canonical(self.classes[label]) for label in self.known_labels}
         calibration = self.stored.get('calibration')
         notes = []
         if self.stored.get('training', {}).get('labels') == 'model-labelled':
@@ -200,9 +196,7 @@ class DetectorGuard(GuardedModel):
             notes.append(
                 'The threshold was calibrated for another class set; see "mmpatchcert calibrate".'
             )
-        if any(
-            self.stored[part] != self.predictor.description[part] for part in ('backbone', 'rule')
-        ):
+        if any(self.stored[part] != value for part, value in self.predictor.description.items()):
             notes.append(
                 'The threshold was calibrated for other settings; see "mmpatchcert calibrate".'
             )

@@ -27,7 +27,7 @@ DOUBTFUL = -1  # the label of such a box
 def from_dataset(config: Any, split: str) -> list[Example]:
     """Every image of a split, those with no objects too."""
     init_default_scope('mmdet')
-    examples = []
+    examples: list[Example] = []
     for settings in datasets(config, split):
         try:
             dataset = DATASETS.build(

@@ -23,7 +23,7 @@ from mmpatchcert.errors import InputError
 from mmpatchcert.nn.bagnet import BagNet
 from mmpatchcert.nn.frame import to_input
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
-from mmpatchcert.nn.tiled_vit import TiledViT
+from mmpatchcert.nn.tiled_vit import DINOV2_SMALL, TiledViT
 from mmpatchcert.nn.views import ViewBackbone, check_locality
 from mmpatchcert.registry import MODELS
 
@@ -34,11 +34,11 @@ MODELS.register_module(module=TiledViT)
 MARGINS = {'float32': 0.01, 'bfloat16': 0.1}
 
 # What a backbone gets unless its weights or its config say otherwise.
-_PAPER = {
+_PAPER: dict[str, dict] = {
     'head': {'hidden': 0, 'evidence': 'per_class', 'smooth': False},
     'rule': {'window': 8, 'masking': False, 'eps': 3, 'min_points': 24, 'zone': 16.5},
 }
-_TILED = {
+_TILED: dict[str, dict] = {
     'head': {'hidden': 384, 'evidence': 'any_class', 'smooth': True},
     'rule': {'window': 1, 'masking': False, 'eps': 1.5, 'min_points': 4, 'zone': 8},
 }
@@ -49,17 +49,19 @@ def describe(stored: Mapping[str, Any], **stated: Mapping[str, Any] | None) -> d
     backbone = {**stored.get('backbone', {}), **(stated.get('backbone') or {})}
     backbone = {key: value for key, value in backbone.items() if key not in ('init_cfg', '_scope_')}
     backbone.setdefault('type', 'mmpatchcert.TiledViT')
-    if stored.get('backbone') and type_name(stored['backbone']) != type_name(backbone):
-        raise InputError(
-            f'The objectness weights are for a {type_name(stored["backbone"])}, but the config asks '
-            f'for a {type_name(backbone)}.'
-        )
+    trained = {'model': DINOV2_SMALL, 'pretrained': True, **stored.get('backbone', {})}
+    for key in ('type', 'model', 'pretrained') if stored else ():
+        if backbone.get(key, trained[key]) != trained[key]:
+            raise InputError(
+                f'The objectness weights are for a backbone with {key}={trained[key]!r}, but the '
+                f'config asks for {backbone[key]!r}.'
+            )
     usual = _TILED if type_name(backbone) == 'TiledViT' else _PAPER
     parts = {
         k: {**usual[k], **stored.get(k, {}), **(stated.get(k) or {})} for k in ('head', 'rule')
     }
     for part, values in parts.items():
-        if unknown := values.keys() - usual[part].keys() - {'threshold'}:
+        if unknown := values.keys() - usual[part].keys():
             raise InputError(
                 f'{part} has no setting {min(unknown)!r}; it has {", ".join(usual[part])}.'
             )

@@ -26,7 +26,8 @@ class Run:
 
     def __init__(self, records: Iterable[Record], style: str) -> None:
         self.style = style
-        objects, detections, limits = defaultdict(list), [], []
+        objects: defaultdict[str, list] = defaultdict(list)
+        detections, limits = [], []
         for image, record in enumerate(records):
             self.score_thr = record['score_thr']
             limits.append(record['alert_above_score'])
@@ -83,7 +84,7 @@ class Run:
                 figures.add(
                     f'certified_recall_{name}_classes', certified, self.counted & among, self.image
                 )
-        among = True if self.style == 'voc' else self.counted  # the paper counts difficult objects
+        among = self.counted | (self.style == 'voc')  # the paper counts difficult objects
         for name in PLACEMENT_SETS:
             met = found & self.objects[f'paper_{name}']
             figures.add(f'paper_criterion_for_comparison_{name}', met, among, self.image)

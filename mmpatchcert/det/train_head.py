@@ -95,8 +95,8 @@ def fit_head(
         schedule.step()
     first = head.hidden or head.fc
     with torch.no_grad():
-        first.weight /= spread
-        first.bias -= first.weight @ mean
+        first.weight.div_(spread)
+        first.bias.sub_(first.weight @ mean)
 
 
 def train_head(

@@ -76,7 +76,7 @@ def _recipe(config: Any, frozen: bool) -> Recipe:
         raise InputError(
             f'objectness_recipe has no setting {min(unknown)!r}; it has {", ".join(known)}.'
         )
-    return Recipe(**({'epochs': 2, 'lr': 2e-3} if frozen else {}) | dict(stated))
+    return dataclasses.replace(Recipe(epochs=2, lr=2e-3) if frozen else Recipe(), **stated)
 
 
 def train_objectness(

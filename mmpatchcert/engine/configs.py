@@ -72,7 +72,7 @@ def add_certification(config: Any, metric: Mapping[str, Any]) -> None:
     for dataset in datasets(config, 'test'):
         refuse_augmentation(dataset.get('pipeline', []))
     present = evaluators(config)
-    earlier = next((m for m in present if m.get('type') == metric['type']), {})
+    earlier: Any = next((m for m in present if m.get('type') == metric['type']), {})
     others = [m for m in present if m is not earlier]
     config['test_evaluator'] = [ConfigDict({**earlier, **metric}), *others]
     config['test_cfg'] = {**(config.get('test_cfg') or {}), 'type': 'mmpatchcert.CertificationLoop'}
@@ -114,7 +114,7 @@ def set_data(config: Any, split: str, data_root: str | None, ann_file: str | Non
             dataset['data_root'] = str(Path(data_root).absolute())
             year = dataset.get('data_prefix', {})
             if (
-                isinstance(year, Mapping)
+                isinstance(year, dict)
                 and 'sub_data_root' in year
                 and Path(data_root, 'JPEGImages').is_dir()
             ):

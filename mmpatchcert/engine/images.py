@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from pathlib import Path
 
@@ -15,14 +16,17 @@ MAX_PIXELS = 150_000_000
 IMAGE_SUFFIXES = {'.jpg', '.jpeg', '.png', '.bmp', '.tif', '.tiff', '.webp', '.ppm', '.pgm'}
 
 
+def _fail(error: OSError) -> None:
+    raise error
+
+
 def list_files(folder: Path, suffixes: set[str] | None = IMAGE_SUFFIXES) -> list[Path]:
     """Below ``folder``, in order, without the hidden files that file managers leave."""
-    return sorted(
-        path
-        for path in folder.rglob('*')
-        if (path.is_file() if suffixes is None else path.suffix.lower() in suffixes)
-        and not any(part.startswith('.') for part in path.relative_to(folder).parts)
-    )
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=_fail, followlinks=True):
+        folders[:] = [name for name in folders if name[0] != '.']
+        found += [Path(parent, name) for name in names if name[0] != '.']
+    return sorted(path for path in found if suffixes is None or path.suffix.lower() in suffixes)
 
 
 def read_list(path: str) -> list[str]:

@@ -31,7 +31,7 @@ class ImageModel:
         self.model: GuardedModel = revert_sync_batchnorm(MODELS.build(model))
         self.model.to(device or get_device()).eval()
         steps = next(datasets(config, 'test'))['pipeline']
-        loader = next((step for step in steps if type_name(step) == 'LoadImageFromFile'), {})
+        loader: Any = next((step for step in steps if type_name(step) == 'LoadImageFromFile'), {})
         self._to_float = loader.get('to_float32', False)
         self._transform = Compose(
             [step for step in steps if step is not loader and 'Annotations' not in type_name(step)]

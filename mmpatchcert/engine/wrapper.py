@@ -10,11 +10,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from mmengine.config import ConfigDict
 from mmengine.model import BaseModel
+from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from mmpatchcert.engine.checkpoints import read_weights
 from mmpatchcert.errors import InputError
+
+# Buffers that are counted or computed, never learnt. Swin V2 itself discards the stored ones.
+_DERIVED = 'num_batches_tracked', 'relative_position_index', 'relative_coords_table'
 
 
 def _some(names: Sequence[str]) -> str:
@@ -28,7 +33,7 @@ def load_whole(module: nn.Module, weights: Mapping[str, Tensor], what: str) -> N
     except RuntimeError as error:
         lines = [line.strip() for line in str(error).splitlines()[1:]]
         raise InputError(f'The checkpoint does not fit the {what}: {_some(lines)}') from error
-    missing = [name for name in missing if not name.endswith('num_batches_tracked')]
+    missing = [name for name in missing if not name.endswith(_DERIVED)]
     # Constants of the preprocessor and averaged copies are stored by some published checkpoints.
     unexpected = [
         name for name in unexpected if not name.startswith(('data_preprocessor.', 'ema_'))
@@ -37,6 +42,17 @@ def load_whole(module: nn.Module, weights: Mapping[str, Tensor], what: str) -> N
     faults += [f'it has {_some(unexpected)}, unknown to the {what}'] if unexpected else []
     if faults:
         raise InputError(f'The checkpoint does not fit the {what}: {"; ".join(faults)}.')
+
+
+def build_base(
+    scope: str, settings: Mapping[str, Any], data_preprocessor: Mapping[str, Any] | None
+) -> BaseModel:
+    """The runner gives a config's top-level preprocessor to the outer model alone, so it is passed on."""
+    config = ConfigDict(settings).copy()
+    if data_preprocessor and not config.get('data_preprocessor'):
+        config['data_preprocessor'] = dict(data_preprocessor)
+    with MODELS.switch_scope_and_registry(scope) as registry:
+        return registry.build(config)
 
 
 def _same(value: Tensor, held: Tensor | None) -> bool:
@@ -99,6 +115,7 @@ class GuardedModel(BaseModel):
         weights = OrderedDict(self.convert(given))
         weights._metadata = versions  # type: ignore[attr-defined]
         load_whole(self.base, weights, self.base_name)
+        self.base.train(self.base.training)  # TinyViT and LeViT cache a table of their weights here
         self.base_loaded = True
         self.weights_changed()
 
@@ -127,6 +144,10 @@ class GuardedModel(BaseModel):
             )
         self._load_from_state_dict(read_weights(self.checkpoint), '')
 
+    def notes(self) -> list[str]:
+        """What a user should know about how these weights came to be."""
+        return []
+
     def protocol(self) -> dict[str, Any]:
         """What a reader must know to interpret this model's results."""
         self.prepare()
@@ -138,6 +159,7 @@ class GuardedModel(BaseModel):
             'defense': self.defense,
             'guarantee': self.guarantee,
             'base': type(self.base).__name__,
+            'notes': self.notes(),
             'weights_hash': digest.hexdigest()[:16],
         }
 

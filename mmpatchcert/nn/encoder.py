@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from mmpatchcert.nn.precision import FrozenLinear
 
+TILE_TOKENS = 100
+
 Segments = Sequence[tuple[int, int]]  # runs of (number of sequences, tokens in each)
 
 
@@ -38,6 +40,14 @@ class BlockParts:
             block.norm1, attn.qkv, attn.proj, scale1,
             block.norm2, mlp.fc1, mlp.act, mlp.fc2, scale2, attn.num_heads,
         )  # fmt: skip
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """torch's fused kernel gains nothing from bfloat16 on a CPU, where two plain products take half
+    its time. They round the scores too, so tiles, on which little time is at stake, do without."""
+    if q.dtype == torch.bfloat16 and q.is_cpu and k.shape[2] > TILE_TOKENS:
+        return ((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1) @ v
+    return F.scaled_dot_product_attention(q, k, v)
 
 
 class Block:
@@ -67,7 +77,7 @@ class Block:
         mixed = []
         for part, shape in zip(qkv.split(sizes), segments):
             q, k, v = part.view(*shape, 3, self.parts.heads, -1).permute(2, 0, 3, 1, 4)
-            attended = F.scaled_dot_product_attention(q[:, :, :keep], k, v)
+            attended = _attend(q[:, :, :keep], k, v)
             mixed.append(attended.transpose(1, 2).flatten(2).flatten(0, 1))
         if keep is not None:
             parts = zip(x.split(sizes), segments)

@@ -100,7 +100,8 @@ class MaskedViT:
                 with computing_in(precision, tokens.device):
                     x = vit.run_blocks(tokens[kept])
                 return vit.head(x.float())
-            x, qkv = tokens[kept.flatten()], projected()[kept.flatten()]
+            x = tokens[kept.flatten()]
+            qkv: Tensor | None = projected()[kept.flatten()]
             for block in blocks:
                 keep = vit.extra if block is blocks[-1] and not vit.pooled else None
                 x, qkv = block(x, [(len(kept), kept.shape[1])], qkv, keep), None

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +40,7 @@ def computing_in(precision: str, device: torch.device) -> torch.autocast:
 @contextmanager
 def stated_precision(device: torch.device) -> Iterator[None]:
     """Turn off autocast and TF32, which would round more coarsely than the margins allow for."""
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn
+    backends: Any = torch.backends.cuda.matmul, torch.backends.cudnn
     allowed = [backend for backend in backends if device.type == 'cuda' and backend.allow_tf32]
     for backend in allowed:
         backend.allow_tf32 = False
@@ -93,7 +94,7 @@ class FrozenLinear:
         scale: Tensor | None = None,
         gelu: str | None = None,
     ) -> None:
-        weight, bias = layer.weight, layer.bias
+        weight, bias = layer.weight.data, None if layer.bias is None else layer.bias.data
         if scale is not None:
             weight, bias = weight * scale[:, None], None if bias is None else bias * scale
         self.weight = weight.detach().to(dtype)

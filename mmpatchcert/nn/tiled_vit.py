@@ -104,7 +104,7 @@ _trunk = cache(_Trunk)
 
 
 class TiledViT(ViewBackbone):
-    """Each cell is a token. A head that also reads the tile's class token overfits, and alerts on whole tiles.
+    """Each cell is a token. The tile's class token is left out, since a head overfits to it.
 
     Args:
         model: A timm ViT with one class token. Its weights come from huggingface.co on first use.

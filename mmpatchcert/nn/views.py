@@ -26,18 +26,22 @@ class ViewBackbone(nn.Module, ABC):
 def check_locality(backbone: ViewBackbone, size: tuple[int, int], device: torch.device) -> None:
     """Refuse a backbone in which a pixel reaches a cell outside the declared footprints.
 
-    The probe is NaN, which passes through zero weights and inactive units where a number would not.
-    A row and a column of it test each axis, and the last pixel tests the far border.
+    One probe is NaN, which passes through zero weights and inactive units where a number would not.
+    The other is a number, for layers that swallow NaN. A row and a column of each test the two axes,
+    and the last pixel tests the far border.
     """
     geometry = backbone.geometry(*size)
     y, x = size[0] // 2, size[1] // 2 - 1
-    image = torch.zeros(1, 3, *size, device=device)
-    image[..., y, :] = image[..., x] = image[..., -1, -1] = torch.nan
+    probed = torch.zeros(1, 3, *size, dtype=torch.bool, device=device)
+    probed[..., y, :] = probed[..., x] = probed[..., -1, -1] = True
     starts_y, starts_x = torch.tensor([y, size[0] - 1]), torch.tensor([x, size[1] - 1])
     rows = geometry.rows.corrupted(starts_y, starts_y + 1)[..., None]
     cols = geometry.cols.corrupted(starts_x, starts_x + 1)[..., None, :]
     declared = rows[0] | cols[0] | (rows[1] & cols[1])
-    leaked = ~backbone(image)[0].isfinite().all(-1).cpu() & ~declared
+    clean, *patched = (
+        backbone(torch.where(probed, value, 0.5))[0] for value in (0.5, 50.0, torch.nan)
+    )
+    leaked = ~torch.stack(patched).isclose(clean, 1e-2, 1e-3).all(-1).all(0).cpu() & ~declared
     if leaked.any():
         raise InputError(
             f'{type(backbone).__name__} is not local: a probe reached {int(leaked.sum())} cells outside '

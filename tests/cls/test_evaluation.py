@@ -140,3 +140,12 @@ def test_rescale_and_pad_shrinks_the_picture_and_its_box():
 def test_only_a_prepared_image_skips_the_resize(side, resized):
     results = ResizeEdge(scale=248, keep_from=224)({'img': np.zeros((side, 2 * side, 3), np.uint8)})
     assert results['img'].shape[0] == resized
+
+
+def test_linked_folders_are_followed(colours, tmp_path):
+    shutil.copytree(colours.parent / 'test', tmp_path / 'test')
+    (tmp_path / 'test/red/more').symlink_to(colours.parent / 'train/red')
+    assert (
+        toys.evaluate(colours, tmp_path / 'out', '--data-root', tmp_path)['protocol']['images']
+        == 6 + 8
+    )

@@ -4,11 +4,22 @@ import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
+from mmpretrain.registry import MODELS
 from PIL import Image
 
 from mmpatchcert import Inferencer, InputError, guard
 from mmpatchcert.cls.patchcensor import PatchCensor
 from tests import toys
+
+
+@MODELS.register_module()
+class Flattening(torch.nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 2, 8, 8)
+
+    def forward(self, x):
+        return (super().forward(x).view(len(x), -1),)
+
 
 ARCH = dict(embed_dims=16, num_layers=2, num_heads=2, feedforward_channels=24)
 HEAD = dict(type='LinearClsHead', num_classes=5, in_channels=16)
@@ -46,6 +57,9 @@ ERASING = {
     'resnet': dict(type='TimmClassifier', model_name='test_resnet', num_classes=5),
     'squeeze-excite': dict(type='TimmClassifier', model_name='test_efficientnet', num_classes=5),
     'eva02': toolbox('ViTEVA02', out_type='avg_featmap'),
+    'vgg': dict(
+        type='ImageClassifier', backbone=dict(type='Flattening'), head=dict(HEAD, in_channels=50)
+    ),
     'beit': toolbox('BEiTViT'),
 }
 
@@ -115,7 +129,7 @@ def test_no_patch_gives_a_verified_image_another_verified_label(mode):
 
 def test_the_prediction_is_the_classifiers_and_a_dissenter_is_located():
     model, unverified = build(DROPPING['vit'], every_mask=True), 0
-    images = list(torch.randn(12, 3, 40, 40))
+    images = list(torch.randn(40, 3, 40, 40) * 20)
     for image, result in zip(images, model.test_step({'inputs': images})):
         assert torch.equal(
             result.pred_score, model.base.test_step({'inputs': [image]})[0].pred_score
@@ -181,10 +195,42 @@ def test_a_patch_in_source_pixels_grows_with_the_resize(colours):
     # 8 of 32 pixels touch 23 of 64 through a bicubic resize, so 4 of the 8 tokens on each axis.
     assert [verdict['masks'] for verdict in small['verdicts']] == [5 * 5, 3 * 3]
     assert [verdict['masks'] for verdict in large['verdicts']] == [7 * 7, 7 * 7]
+
+
+@pytest.mark.parametrize(
+    ('place', 'step', 'message'),
+    [(1, dict(type='Equalize'), 'Equalize'), (1, dict(type='Pad', size=(65, 65)), 'before Pad'),
+     (2, dict(type='CenterCrop', pad_cfg=dict(padding_mode='reflect')), 'repeats pixels')],
+)  # fmt: skip
+def test_a_pipeline_that_could_spread_a_source_patch_further_is_refused(
+    colours, place, step, message
+):
     config = Config.fromfile(colours)
-    config.test_dataloader.dataset.pipeline.insert(1, dict(type='Equalize'))
-    with pytest.raises(InputError, match='Equalize'):
+    config.test_dataloader.dataset.pipeline.insert(place, step)
+    with pytest.raises(InputError, match=message):
         guard(config, frame='source')
+
+
+def test_a_model_that_caches_its_weights_in_eval_sees_the_checkpoint(tmp_path):
+    backbone = dict(
+        type='TinyViT',
+        arch='5m',
+        img_size=(64, 64),
+        window_size=[2, 2, 4, 2],
+        gap_before_final_norm=True,
+    )
+    classifier = dict(type='ImageClassifier', backbone=backbone, head=dict(HEAD, in_channels=320))
+    source, image = build(classifier).base.eval(), torch.randn(3, 64, 64)
+    torch.save(source.state_dict(), tmp_path / 'a.pth')
+    late = PatchCensor(classifier, patch=8, checkpoint=str(tmp_path / 'a.pth')).eval()
+    assert torch.equal(predict(late, image).pred_score, predict(source, image).pred_score)
+
+
+def test_load_from_outranks_an_inherited_checkpoint(colours):
+    config = Config.fromfile(colours)
+    config.load_from = 'mine.pth'
+    with pytest.raises(FileNotFoundError, match='mine.pth'):
+        Inferencer(config)
 
 
 @pytest.mark.crosscheck

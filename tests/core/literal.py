@@ -63,10 +63,13 @@ def certify(values, geometry, rule, size, box):
         return known[lost.tobytes()]
 
     outcomes = {'far': [], 'close': [], 'over': []}
+    possible = set()
     for top, left in placements(geometry, size):
         high, wide = min(top + size[0], y2) - max(top, y1), min(left + size[1], x2) - max(left, x1)
         kind = 'far' if min(high, wide) <= 0 else 'over' if (high, wide) == size else 'close'
+        if 0 <= top <= geometry.size[0] - size[0] and 0 <= left <= geometry.size[1] - size[1]:
+            possible.add(kind)
         outcomes[kind].append(survives(corrupted(geometry, top, left, size)))
     anywhere = all(map(all, outcomes.values()))
-    sets = {name: all(found) if found else anywhere for name, found in outcomes.items()}
+    sets = {name: all(found) if name in possible else anywhere for name, found in outcomes.items()}
     return {'unpatched': survives(np.zeros(values[:, 0].shape, bool)), 'anywhere': anywhere, **sets}

@@ -106,6 +106,8 @@ def test_an_empty_set_of_placements_takes_the_verdict_for_anywhere():
     whole = (0, 0, 416, 416)
     assert paper_scene(whole).certify(whole)['far']
     assert not paper_scene(whole, threshold=200).certify(whole)['far']
+    spot, framed = paper_scene((200, 200, 260, 260)), (5, 5, 411, 411)
+    assert spot.certify(framed)['unpatched'] and not spot.certify(framed)['far']
     small = (200, 200, 230, 230)
     verdicts = paper_scene(small, zone=4, clusters=ClusterRule(1, 1), threshold=20).certify(small)
     assert verdicts['unpatched'] and not verdicts['over']

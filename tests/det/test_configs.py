@@ -13,10 +13,19 @@ from mmpatchcert.guard import defense_of
 
 ZOO = Path(mmdet.__file__).with_name('.mim') / 'configs'
 REFUSED = {
-    'tracking or video': {'bytetrack', 'deepsort', 'mask2former_vis', 'masktrack_rcnn', 'ocsort', 'qdtrack', 'sort', 'strongsort'},
+    'tracking or video': {
+        'bytetrack',
+        'deepsort',
+        'mask2former_vis',
+        'masktrack_rcnn',
+        'ocsort',
+        'qdtrack',
+        'sort',
+        'strongsort',
+    },
     'text-prompted': {'glip', 'grounding_dino', 'mm_grounding_dino'},
     'boxless': {'solo', 'solov2', 'panoptic_fpn', 'maskformer', 'reid'},
-}  # fmt: skip
+}
 
 
 def outcome(path):

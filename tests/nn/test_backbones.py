@@ -40,6 +40,11 @@ def test_a_pixel_reaches_exactly_the_declared_cells(build, size):
         assert dropped or torch.equal(reached, declared)
 
 
+class Swallow(nn.Module):
+    def forward(self, x):
+        return torch.where(x > 0, x, 0)
+
+
 class SqueezeExcite(nn.Module):
     def forward(self, x):
         return x + 0 * x.mean((2, 3), keepdim=True)
@@ -48,7 +53,7 @@ class SqueezeExcite(nn.Module):
 @pytest.mark.parametrize(
     'layer',
     [nn.BatchNorm2d(2).train(), nn.BatchNorm2d(2, track_running_stats=False).eval(),
-     nn.GroupNorm(1, 2), nn.InstanceNorm2d(2), SqueezeExcite()],
+     nn.GroupNorm(1, 2), nn.InstanceNorm2d(2), SqueezeExcite(), nn.Sequential(Swallow(), nn.GroupNorm(1, 2))],
 )  # fmt: skip
 def test_layers_that_spread_a_patch_are_refused(layer):
     backbone = small_bagnet()
