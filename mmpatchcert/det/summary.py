@@ -43,7 +43,7 @@ class Run:
                     objects[f'paper_{verdict}'].append(verdict in item['paper_criterion'])
         self.limits = np.nan_to_num(np.array(limits, float), nan=math.inf)
         self.detections = np.hstack(detections)
-        self.objects = defaultdict(lambda: np.zeros(0, bool))
+        self.objects: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(0, bool))
         self.objects.update({key: np.array(values) for key, values in objects.items()})
         self.image = self.objects['image'].astype(int)
         self.counted = ~self.objects['ignored']

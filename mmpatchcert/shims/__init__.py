@@ -23,7 +23,7 @@ class _WithoutMultimodal:
     them. MMPretrain has a switch to leave them out, which this sets just before it is read."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name != 'mmpretrain.models.multimodal':
+        if name != 'mmpretrain.models':
             return
         from mmpretrain.utils import dependency
 
