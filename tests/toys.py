@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from mmpatchcert.cli.main import main
+from mmpatchcert.det.objectness_file import read_objectness
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / 'configs'
@@ -33,6 +34,12 @@ def run_tool(name, *arguments):
 def evaluate(config, folder, *arguments):
     run('test', config, *arguments, '--work-dir', folder)
     return results_in(folder)
+
+
+def headroom(trained):
+    """Options for a threshold that noise unlike the calibration images', such as JPEG's, stays under."""
+    stored = read_objectness(str(trained.with_name('objectness.safetensors')))[1]
+    return '--guard-options', f'threshold={stored["calibration"]["threshold"] + 0.5}'
 
 
 def results_in(folder):

@@ -12,3 +12,6 @@ test_dataloader = dict(
     )
 )
 test_evaluator = dict(eval_mode='area')
+
+# MMEngine's runner wants these beside the dataloaders, though there is no detector to train.
+train_cfg, optim_wrapper, val_cfg = dict(), dict(), dict()

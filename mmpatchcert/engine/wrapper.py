@@ -106,7 +106,9 @@ class GuardedModel(BaseModel):
         if any(name.startswith(own) for name in given):  # saved from a defended model
             held = self.state_dict()
             for name, value in given.items():
-                if not name.startswith(own) and not _same(value, held.get(name)):
+                if not (
+                    name.startswith(own) or name.endswith(_DERIVED) or _same(value, held.get(name))
+                ):
                     raise InputError(
                         f'The checkpoint holds another {name} than this defense was built with.'
                     )
@@ -153,8 +155,9 @@ class GuardedModel(BaseModel):
         self.prepare()
         digest = hashlib.sha256()
         for name, value in self.state_dict().items():
-            digest.update(name.encode())
-            digest.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+            if not name.endswith(_DERIVED):
+                digest.update(name.encode())
+                digest.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return {
             'defense': self.defense,
             'guarantee': self.guarantee,

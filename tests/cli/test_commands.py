@@ -51,7 +51,14 @@ def test_predict_takes_folders_and_video_and_overwrites_nothing(trained, tmp_pat
         video.write(frame)
     video.release()
     for _ in range(2):
-        toys.run('predict', tmp_path / 'config.py', tmp_path, '--work-dir', tmp_path / 'out')
+        toys.run(
+            'predict',
+            tmp_path / 'config.py',
+            tmp_path,
+            '--work-dir',
+            tmp_path / 'out',
+            *toys.headroom(trained),
+        )
     lines = toys.lines_of(tmp_path / 'out/predictions.jsonl')
     seen = [(line['frame'], line['alert'], line['boxes'][-1]['region_certified']) for line in lines]
     assert seen == [(None, False, True), (None, False, True), (0, False, True), (1, True, False)]
@@ -106,7 +113,9 @@ def test_the_doctor_works_when_the_toolbox_cannot_be_imported(tmp_path, monkeypa
 
 
 def test_the_toolbox_imports_beside_transformers_5(tmp_path, monkeypatch):
-    (tmp_path / 'transformers.py').write_text('')
+    (tmp_path / 'transformers.py').write_text(
+        'from unittest.mock import Mock\nconfiguration_utils = Mock()'
+    )
     for name, version in (('transformers', '5.0.0'), ('pycocotools', '2.0.7')):
         (tmp_path / f'{name}-{version}.dist-info').mkdir()
         (tmp_path / f'{name}-{version}.dist-info/METADATA').write_text(

@@ -19,7 +19,8 @@ RED_DOT = [('red', (0, 0, 1, 1))]
 CLEAN = toys.picture(RED)
 
 
-def evaluate(trained, root, names, *options):
+def evaluate(trained, root, names):
+    options = toys.headroom(trained)
     (root / 'list.txt').write_bytes(names.encode())
     results = toys.evaluate(
         trained, root / 'out', '--data-root', root, '--ann-file', 'list.txt', *options
