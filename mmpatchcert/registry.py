@@ -19,6 +19,7 @@ HOMES = {
     'KeepSource': 'det.transforms',
     'VOCDataset': 'det.datasets',
     'CocoDataset': 'det.datasets',
+    'CocoMetric': 'det.coco_metric',
     'CertifiedRecall': 'det.certified_recall',
     'PatchCensor': 'cls.patchcensor',
     'CertifiedAccuracy': 'cls.certified_accuracy',

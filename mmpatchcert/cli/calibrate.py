@@ -41,7 +41,6 @@ def report(calibration: dict[str, Any], work_dir: Path) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmpatchcert.det.calibration import calibrate, write_config
     from mmpatchcert.det.examples import from_dataset, from_folder
-    from mmpatchcert.engine.configs import set_data
 
     if bool(args.images) == bool(args.ann_file):
         raise InputError(
@@ -49,12 +48,12 @@ def run(args: argparse.Namespace) -> None:
             'not be those that you evaluate on.'
         )
     config = load_detector(args, 'calibrate')
-    set_data(config, 'test', args.data_root, None)
+    options.set_data(config, 'test', args.data_root, None)
     if args.images:
         examples = from_folder(args.images)
     else:
         other = copy.deepcopy(config)
-        set_data(other, 'test', None, args.ann_file)
+        options.set_data(other, 'test', None, args.ann_file)
         examples = from_dataset(other, 'test')
     path = Path(config.work_dir, 'objectness.safetensors')
     calibration = calibrate(config, examples[: args.limit], args.false_alert_rate, path)

@@ -24,17 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmpatchcert.det.examples import from_dataset, from_folder, shuffled
     from mmpatchcert.det.training import hold_out, train_objectness
-    from mmpatchcert.engine.configs import set_data
     from mmpatchcert.engine.console import notice
 
     if args.images and args.ann_file:
         raise InputError('Give either --images or --ann-file, not both.')
     config = load_detector(args, 'fit')
-    set_data(config, 'test', args.data_root, None)
+    options.set_data(config, 'test', args.data_root, None)
     if args.images:
         examples = from_folder(args.images)
     else:
-        set_data(config, 'train', args.data_root, args.ann_file)
+        options.set_data(config, 'train', args.data_root, args.ann_file)
         examples = from_dataset(config, 'train')
     limit = args.limit or LIMIT
     if len(examples) > limit:

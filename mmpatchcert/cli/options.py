@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mmpatchcert.guard import DEFENSES, defense_of, guard
+from mmpatchcert.guard import DEFENSES, defense_of, guard, task_of
 
 
 def positive(text: str) -> int:
@@ -94,3 +94,12 @@ def load_config(args: argparse.Namespace, *, always_guard: bool = False, folder:
     usual = Path('work_dirs', Path(config.filename).stem, folder)
     config.work_dir = args.work_dir or (not folder and config.get('work_dir')) or str(usual)
     return config
+
+
+def set_data(config: Any, split: str, data_root: str | None, ann_file: str | None) -> None:
+    """Apply ``add_data``'s arguments to a split."""
+    from mmpatchcert.det.data_options import set_box_data
+    from mmpatchcert.engine import configs
+
+    boxes = defense_of(config) and task_of(config) == 'det'
+    (set_box_data if boxes else configs.set_data)(config, split, data_root, ann_file)

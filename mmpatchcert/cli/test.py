@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         )
     from mmengine.evaluator import DumpResults
 
-    from mmpatchcert.engine.configs import evaluators, set_data
+    from mmpatchcert.engine.configs import evaluators
     from mmpatchcert.engine.runner import EvaluationRunner
 
     config = options.load_config(args)
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(
             f'{args.config} has no defense to certify. Add --guard, or call guard() in it.'
         )
-    set_data(config, 'test', args.data_root, args.ann_file)
+    options.set_data(config, 'test', args.data_root, args.ann_file)
     config.test_cfg.update(
         {key: getattr(args, key) for key in ('resume', 'limit') if getattr(args, key)}
     )

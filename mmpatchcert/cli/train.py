@@ -27,12 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _train_objectness(config: Any, args: argparse.Namespace) -> None:
     from mmpatchcert.det.examples import from_dataset
     from mmpatchcert.det.training import hold_out, train_objectness
-    from mmpatchcert.engine.configs import set_data
 
     examples = from_dataset(config, 'train')[: args.limit]
     if args.calibration_file:
         other = copy.deepcopy(config)
-        set_data(other, 'train', None, args.calibration_file)
+        options.set_data(other, 'train', None, args.calibration_file)
         held_out = from_dataset(other, 'train')[: args.limit]
     else:
         examples, held_out = hold_out(examples)
@@ -47,13 +46,13 @@ def _train_objectness(config: Any, args: argparse.Namespace) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmengine.runner import Runner
 
-    from mmpatchcert.engine.configs import datasets, set_data
+    from mmpatchcert.engine.configs import datasets
 
     config = options.load_config(args)
-    set_data(config, 'train', args.data_root, args.ann_file)
+    options.set_data(config, 'train', args.data_root, args.ann_file)
     for split in ('val', 'test'):
         if config.get(f'{split}_dataloader'):
-            set_data(config, split, args.data_root, None)
+            options.set_data(config, split, args.data_root, None)
     if defense_of(config) and task_of(config) == 'det':
         _train_objectness(config, args)
         return

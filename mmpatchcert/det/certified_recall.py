@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from mmdet.evaluation import CocoMetric, VOCMetric
+from mmdet.evaluation import VOCMetric
 from mmengine.evaluator import BaseMetric
 
 from mmpatchcert.core.detectorguard import Evidence
 from mmpatchcert.det.classes import canonical
+from mmpatchcert.det.coco_metric import CocoMetric
 from mmpatchcert.det.matching import NEITHER, beyond_coco_limit, match
 from mmpatchcert.det.summary import summarise
 from mmpatchcert.engine.metric import RecordMetric

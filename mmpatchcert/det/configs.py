@@ -7,7 +7,7 @@ from typing import Any
 
 from mmengine.config import ConfigDict
 
-from mmpatchcert.engine.configs import datasets, merge_settings, type_name, unshare
+from mmpatchcert.engine.configs import datasets, evaluators, merge_settings, type_name, unshare
 from mmpatchcert.errors import InputError
 
 KEEP_SOURCE = 'mmpatchcert.KeepSource'
@@ -72,6 +72,10 @@ def wrap(config: Any, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
                 dataset['ignore_classes'] = ignored
         if classes is not None and not isinstance(classes, Mapping):
             dataset['metainfo'] = {'classes': tuple(classes)}
+
+    for metric in evaluators(config):
+        if type_name(metric) == 'CocoMetric':
+            metric['type'] = 'mmpatchcert.CocoMetric'
 
     if config['model']['type'] != kind:
         first = tested[0]

@@ -189,7 +189,7 @@ class CocoDataset(toolbox.CocoDataset):
         ids = {labeller.index.get(name): number for number, name in names.items()}
         spare = max((number for number in names if isinstance(number, int)), default=0) + 1
         self.cat_ids = [ids.get(label, spare + label) for label in range(len(labeller.classes))]
-        folder = Path(self.data_prefix['img'])
+        folder = self._image_folder(content['images'])
         return [
             {
                 'img_id': number,
@@ -201,6 +201,18 @@ class CocoDataset(toolbox.CocoDataset):
             }
             for number, image in images.items()
         ]
+
+    def _image_folder(self, images: list[dict]) -> Path:
+        """The config's, unless the images are not there but in another of the usual places."""
+        stated, root, file = (
+            Path(self.data_prefix['img']),
+            Path(self.data_root or ''),
+            Path(self.ann_file),
+        )
+        split = file.stem.removeprefix('instances_')
+        usual = stated, root / split, root / 'images' / split, root / 'images', file.parent, root
+        holding = (f for f in usual if any((f / image['file_name']).is_file() for image in images))
+        return next(holding, stated)
 
     def filter_data(self) -> list[dict]:
         return self.data_list

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,8 +96,15 @@ def _locate(ann_file: str, dataset: ConfigDict) -> str:
     return str(next((path for path in choices if path.is_file()), choices[1]).absolute())
 
 
-def set_data(config: Any, split: str, data_root: str | None, ann_file: str | None) -> None:
-    """Point a split at other files. An annotation file replaces a concatenation of data sets."""
+def set_data(
+    config: Any,
+    split: str,
+    data_root: str | None,
+    ann_file: str | None,
+    adapt: Callable[[ConfigDict], None] = lambda dataset: None,
+) -> None:
+    """Point a split at other files. An annotation file replaces a concatenation of data sets.
+    ``adapt`` edits each data set once it has its new root."""
     if not (data_root or ann_file):
         return
     key = f'{split}_dataloader'
@@ -112,14 +119,7 @@ def set_data(config: Any, split: str, data_root: str | None, ann_file: str | Non
             if not Path(data_root).is_dir():
                 raise InputError(f'The data folder {data_root} does not exist.')
             dataset['data_root'] = str(Path(data_root).absolute())
-            year = dataset.get('data_prefix', {})
-            if (
-                isinstance(year, dict)
-                and 'sub_data_root' in year
-                and Path(data_root, 'JPEGImages').is_dir()
-            ):
-                dataset['ann_file'] = dataset['ann_file'].removeprefix(year['sub_data_root'])
-                year['sub_data_root'] = ''
+        adapt(dataset)
         if ann_file:
             dataset['ann_file'] = _locate(ann_file, dataset)
     for metric in evaluators(config) if split == 'test' else []:

@@ -124,8 +124,9 @@ def test_a_fault_is_reported_by_name(trained, tmp_path, xml, names, message):
         evaluate(trained, tmp_path, names)
 
 
-def test_coco_ids_with_gaps_in_any_order_and_accented_classes(trained, tmp_path):
-    CLEAN.save(tmp_path / 'a.png')
+def test_coco_ids_with_gaps_in_any_order_and_accented_classes(trained, shapes, tmp_path):
+    (tmp_path / 'images').mkdir()
+    CLEAN.save(tmp_path / 'images/a.png')
     objects = [(70, 0, [20, 20, 76, 76]), (5, 0, [150, 10, 9.5, 9]), (5, 1, [120, 60, 50, 50])]
     content = {
         'images': [{'id': 900, 'file_name': 'a.png', 'width': 208, 'height': 120}],
@@ -137,12 +138,11 @@ def test_coco_ids_with_gaps_in_any_order_and_accented_classes(trained, tmp_path)
                 'category_id': kind,
                 'iscrowd': crowd,
                 'bbox': box,
-                'area': 50,
             }
             for n, (kind, crowd, box) in enumerate(objects, 1)
         ],
     }
-    (tmp_path / 'a.json').write_text(json.dumps(content, ensure_ascii=False), 'utf-8')
+    (tmp_path / 'a.json').write_text(json.dumps(content, ensure_ascii=False), 'utf-8-sig')
     config = Config.fromfile(trained)
     dataset = config.test_dataloader.dataset
     dataset.update(type='CocoDataset', data_prefix={'img': ''})
@@ -155,6 +155,22 @@ def test_coco_ids_with_gaps_in_any_order_and_accented_classes(trained, tmp_path)
     assert results['counts']['certified_recall'] == [1, 2]
     assert results['counts']['certified_recall_other_classes'] == [0, 1]
     assert results['toolbox_metrics']['coco/bbox_mAP_50'] == results['metrics']['ap50_base'] == 1
+
+    # The annotation file says which format is meant, whichever the config has.
+    arguments = (
+        '--data-root',
+        tmp_path,
+        '--ann-file',
+        'a.json',
+        '--classes',
+        'red',
+        'chariot élévateur',
+    )
+    assert toys.evaluate(trained, tmp_path / 'out', *arguments)['counts'] == results['counts']
+    as_voc = toys.evaluate(
+        tmp_path / 'coco.py', tmp_path / 'out', '--data-root', shapes, '--ann-file', 'test.txt'
+    )
+    assert as_voc['counts'] == toys.evaluate(trained, tmp_path / 'out')['counts']
 
 
 def test_the_limits_are_refused_before_any_work(tmp_path):
