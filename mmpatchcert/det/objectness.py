@@ -40,7 +40,7 @@ _PAPER: dict[str, dict] = {
 }
 _TILED: dict[str, dict] = {
     'head': {'hidden': 384, 'evidence': 'any_class', 'smooth': True},
-    'rule': {'window': 1, 'masking': False, 'eps': 1.5, 'min_points': 4, 'zone': 8},
+    'rule': {'window': 1, 'masking': False, 'eps': 1.5, 'min_points': 2, 'zone': 16},
 }
 
 
