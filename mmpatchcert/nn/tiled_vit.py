@@ -39,7 +39,7 @@ class _Layout:
 
     segments: Segments
     source: Tensor  # [tokens]: 0 for a class token, else 1 + the cell's flat index
-    positions: Tensor  # [tokens, width]
+    positions: list[Tensor]  # [tokens of a tile, width], for each segment
     cells: Tensor  # [views, H, W]: each cell's token
 
 
@@ -58,7 +58,7 @@ class _Trunk:
                 ) from error
             self.vit = vit.eval().requires_grad_(False).to(device)
             self.blocks = [Block(BlockParts.from_timm(b), DTYPES[precision]) for b in vit.blocks]
-        self.layout = lru_cache(maxsize=32)(self._layout)
+        self.layout, self.positions = lru_cache(256)(self._layout), lru_cache(256)(self._positions)
 
     def _positions(self, height: int, width: int) -> Tensor:
         """Cut from the middle of a square embedding. Squeezing it to a strip gives worse features."""
@@ -79,22 +79,22 @@ class _Trunk:
             cells = torch.empty(len(tilings), height, width, dtype=torch.long)
             source, positions, start = [], [], 0
             for (rows, cols), tiles in by_shape.items():
-                positions += [self._positions(rows, cols)] * len(tiles)
+                positions.append(self.positions(rows, cols))
                 for view, y, x in tiles:
                     source.append(F.pad(numbers[y, x].flatten(), (1, 0)))
                     cells[view, y, x] = start + 1 + torch.arange(rows * cols).view(rows, cols)
                     start += 1 + rows * cols
             segments = [(len(tiles), 1 + rows * cols) for (rows, cols), tiles in by_shape.items()]
             device = self.vit.pos_embed.device
-            return _Layout(
-                segments, torch.cat(source).to(device), torch.cat(positions), cells.to(device)
-            )
+            return _Layout(segments, torch.cat(source).to(device), positions, cells.to(device))
 
     def __call__(self, image: Tensor, tilings: tuple[Tiling, ...]) -> Tensor:
         embedded = self.vit.patch_embed.proj(image)
         layout = self.layout(tilings, *embedded.shape[1:])
         tokens = torch.cat([self.vit.cls_token[0], embedded.flatten(1).T])
-        x = self.vit.norm_pre(tokens[layout.source] + layout.positions)
+        runs = zip(layout.positions, layout.segments)
+        positions = torch.cat([tile.repeat(count, 1) for tile, (count, _) in runs])
+        x = self.vit.norm_pre(tokens[layout.source] + positions)
         for block in self.blocks:
             x = block(x, layout.segments)
         return self.vit.norm(x)[layout.cells]
