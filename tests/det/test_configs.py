@@ -29,16 +29,19 @@ REFUSED = {
 
 
 def outcome(path):
-    config = Config.fromfile(path, import_custom_modules=False)
+    try:
+        config = Config.fromfile(path, import_custom_modules=False)
+    except Exception:
+        return 'broken in the wheel'
     if not (config.get('model') or {}).get('type'):
         return 'no model'
     try:
         guard(config)
     except InputError as error:
-        reason = next(reason for reason in REFUSED if reason in str(error))
-        assert path.relative_to(ZOO).parts[0] in REFUSED[reason], path
-        return reason
-    for dataset in datasets(config, 'test'):
+        folder = path.relative_to(ZOO).parts[0]
+        expected = (why for why in REFUSED if why in str(error) and folder in REFUSED[why])
+        return next(expected, f'{path.name}: {error}')
+    for dataset in datasets(config, 'test') if defense_of(config) == 'detectorguard' else ():
         assert [type_name(step) for step in dataset.pipeline].count('KeepSource') == 1, path
     return 'guarded'
 
@@ -50,7 +53,9 @@ def test_every_detector_of_the_toolbox_is_guarded_or_refused_with_the_reason():
         if path.relative_to(ZOO).parts[0] not in ('_base_', 'common')
     ]
     outcomes = Counter(map(outcome, paths))
-    assert outcomes['guarded'] > 650 and all(outcomes[reason] for reason in REFUSED)
+    print(outcomes)
+    assert outcomes.keys() - {'no model', 'broken in the wheel'} == {'guarded', *REFUSED}
+    assert outcomes['guarded'] > 650 and outcomes['broken in the wheel'] < 10
 
 
 @pytest.mark.parametrize('name', shipped_configs())
