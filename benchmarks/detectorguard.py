@@ -20,7 +20,7 @@ RULES = {
     'clip': AlertRule(Aggregation(8), ClusterRule(3, 24), 32, 16.5),
     'mask': AlertRule(Aggregation(14, (8, 8)), ClusterRule(3, 28), 10, 16.5),
 }
-# In cells. The first only just survives, which defeats most pruning; the second fills the image.
+# In cells. Each gets the lowest level at which it certifies, so that no position ends the search.
 OBJECTS = {'middling': (12, 12, 34, 34), 'large': (2, 2, 46, 46)}
 
 

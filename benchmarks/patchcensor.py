@@ -12,6 +12,9 @@ from mmpatchcert.engine.images import list_files
 
 def authors(inferencer: Inferencer) -> object:
     """Their model with the same weights, in their default and faster mode, which erases pixels."""
+    import timm.models.registry
+
+    timm.models.registry.register_model = lambda function: function  # theirs is for an older timm
     from test_verified import verify_inference
     from utils import gen_mask
     from vision_transformer import VisionTransformer
