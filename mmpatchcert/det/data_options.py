@@ -10,7 +10,7 @@ from mmengine.config import ConfigDict
 from mmpatchcert.det.classes import resolve_classes
 from mmpatchcert.engine.configs import evaluators, set_data, type_name
 
-_FORMATS = {
+_FORMATS: dict[str, dict[str, Any]] = {
     '.txt': {
         'type': 'mmpatchcert.VOCDataset',
         'ann_file': 'VOC2007/ImageSets/Main/test.txt',
