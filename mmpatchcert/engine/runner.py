@@ -43,6 +43,13 @@ class EvaluationRunner(Runner):
             _join(self.launcher)
         super().setup_env(env_cfg)
 
+    def test(self) -> dict:
+        metrics = super().test()
+        if self.distributed:  # left to the interpreter's exit, gloo's threads can abort the process
+            torch.distributed.barrier()
+            torch.distributed.destroy_process_group()
+        return metrics
+
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         """Each process has its own whole model; there are no gradients to share."""
         return revert_sync_batchnorm(model.to(get_device()))
