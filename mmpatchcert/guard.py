@@ -10,8 +10,17 @@ from mmpatchcert.errors import InputError
 # The name of each defense: the package for its task, and its model. The first of a task is its default.
 DEFENSES = {
     'detectorguard': ('det', 'mmpatchcert.DetectorGuard'),
+    'objectseeker': ('det', 'mmpatchcert.ObjectSeeker'),
     'patchcensor': ('cls', 'mmpatchcert.PatchCensor'),
+    'patchcleanser': ('cls', 'mmpatchcert.PatchCleanser'),
+    'patchguard': ('cls', 'mmpatchcert.PatchGuard'),
+    'patchguard++': ('cls', 'mmpatchcert.PatchGuardPlusPlus'),
+    'smoothing': ('cls', 'mmpatchcert.Smoothing'),
 }
+_SHARED = (
+    'checkpoint', 'finetune_from', 'classes', 'score_thr', 'precision',
+    'patch', 'patches', 'patch_count', 'frame',
+)  # fmt: skip
 
 
 def defense_of(config: Any) -> str | None:
@@ -29,6 +38,13 @@ def task_of(config: Any) -> str:
     return 'cls' if classifier else 'det'
 
 
+def _unwrap(config: Any) -> dict[str, Any]:
+    """Take the defense off, and return those of its settings that hold for any other."""
+    old = config['model']
+    config['model'] = old.get('detector') or old['classifier']
+    return {key: old[key] for key in _SHARED if key in old}
+
+
 def guard(config: Any, defense: str | None = None, **settings: Any) -> None:
     """Wrap a config's model in a defense, and add certification to its evaluation, in place.
 
@@ -36,6 +52,7 @@ def guard(config: Any, defense: str | None = None, **settings: Any) -> None:
         config: ``_base_`` inside a config file, or an ``mmengine.Config``. If it is guarded already,
             ``settings`` update those that it has.
         defense: A key of ``DEFENSES``. By default DetectorGuard or PatchCensor, as the model needs.
+            It replaces any other defense that the config has.
         settings: ``patch``, ``frame``, ``checkpoint``, and the other arguments of the defense's model.
     """
     from mmpatchcert.engine.configs import add_certification
@@ -53,6 +70,11 @@ def guard(config: Any, defense: str | None = None, **settings: Any) -> None:
         raise InputError(
             f'{defense!r} is no defense for a {kind}. Choose from: {", ".join(fitting)}.'
         )
+    if defense_of(config) not in (None, defense):
+        kept = _unwrap(config)
+        if 'patch' in settings:
+            kept.pop('patches', None)
+        settings = kept | settings
     metric = import_module(f'mmpatchcert.{task}.configs').wrap(
         config, DEFENSES[defense][1], settings
     )

@@ -42,7 +42,7 @@ class Inferencer:
         self.model = self._images.model
         protocol = self.model.protocol()
         self._threat = {'patch': protocol['patch'], 'patch_frame': protocol['frame']}
-        self._threat['precision'] = protocol['precision']
+        self._threat |= {key: protocol[key] for key in ('patch_count', 'guarantee', 'precision')}
         for note in protocol['notes']:
             notice(f'Note: {note}')
         describer = import_module(f'mmpatchcert.{task_of(loaded)}.predictions').Describer

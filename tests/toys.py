@@ -37,7 +37,8 @@ def evaluate(config, folder, *arguments):
 
 
 def headroom(trained):
-    """Options for a threshold that noise unlike the calibration images', such as JPEG's, stays under."""
+    """Options for a threshold that all noise stays under. The calibrated one lets some images
+    alert by design, and which ones depends on the processor's rounding."""
     stored = read_objectness(str(trained.with_name('objectness.safetensors')))[1]
     return '--guard-options', f'threshold={stored["calibration"]["threshold"] + 0.5}'
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from mmpatchcert.cli import options
 from mmpatchcert.cli.calibrate import load_detector, report
 from mmpatchcert.errors import InputError
+from mmpatchcert.guard import defense_of
 
 LIMIT = 400
 
@@ -29,6 +30,8 @@ def run(args: argparse.Namespace) -> None:
     if args.images and args.ann_file:
         raise InputError('Give either --images or --ann-file, not both.')
     config = load_detector(args, 'fit')
+    if defense_of(config) != 'detectorguard':
+        raise InputError('fit makes an objectness head, which only DetectorGuard has.')
     options.set_data(config, 'test', args.data_root, None)
     if args.images:
         examples = from_folder(args.images)

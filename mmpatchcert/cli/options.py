@@ -20,7 +20,7 @@ def _patch(text: str) -> tuple[int, ...]:
     return sides if len(sides) == 2 else sides * 2
 
 
-def _assignment(text: str) -> tuple[str, Any]:
+def assignment(text: str) -> tuple[str, Any]:
     from mmengine.config import DictAction
 
     key, equals, value = text.partition('=')
@@ -37,20 +37,22 @@ def add_config(parser: argparse.ArgumentParser, checkpoint: bool = True) -> None
         )
     add = parser.add_argument
     add('--work-dir', help='where to write; by default under work_dirs/')
-    add('--cfg-options', nargs='+', type=_assignment, default=[], metavar='KEY=VALUE',
+    add('--cfg-options', nargs='+', type=assignment, default=[], metavar='KEY=VALUE',
         help='override keys of the config')  # fmt: skip
     add = parser.add_argument_group('defense').add_argument
     add('--guard', nargs='?', const='', choices=['', *DEFENSES], metavar='DEFENSE',
         help=f'defend a plain config, with one of: {", ".join(DEFENSES)}')  # fmt: skip
     add('--patch', nargs='+', type=_patch, metavar='SIZE',
-        help='32 or HEIGHTxWIDTH pixels; a classifier takes several')  # fmt: skip
+        help='32 or HEIGHTxWIDTH pixels; several sizes are evaluated in one run')  # fmt: skip
+    add('--patch-count', type=positive, metavar='N', help='so many patches at once (default: 1)')
     add('--frame', choices=['input', 'source'], help='whose pixels --patch counts (default: input)')
-    add('--objectness', metavar='FILE', help='objectness weights made by fit, train or calibrate')
+    add('--objectness', metavar='NAME',
+        help='fast, default, strong, bagnet, coco, or a file made by fit, train or calibrate')  # fmt: skip
     add('--classes', nargs='+', metavar='NAME', help="the detector's classes, in its order")
     add(
         '--ignore-classes', nargs='+', metavar='NAME', help="annotated classes to leave out, or '*'"
     )
-    add('--guard-options', nargs='+', type=_assignment, default=[], metavar='KEY=VALUE',
+    add('--guard-options', nargs='+', type=assignment, default=[], metavar='KEY=VALUE',
         help='other keywords of guard()')  # fmt: skip
 
 
@@ -76,7 +78,9 @@ def load_config(args: argparse.Namespace, *, always_guard: bool = False, folder:
 
     config = read_config(args.config)
     config.merge_from_dict(dict(args.cfg_options))
-    named = {k: getattr(args, k) for k in ('frame', 'objectness', 'classes', 'ignore_classes')}
+    keywords = 'frame', 'patch_count', 'objectness', 'classes', 'ignore_classes', 'placement_sets'
+    named = {key: getattr(args, key, None) for key in keywords}
+    named['sweep'] = dict(getattr(args, 'sweep', ()))
     if args.patch:
         named['patch'] = args.patch[0] if len(args.patch) == 1 else None
         named['patches'] = args.patch if len(args.patch) > 1 else None

@@ -27,10 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def summary(result: dict[str, Any]) -> str:
-    if 'verified' in result:
-        return (
-            f'{result["class"] or result["label"]}, {"" if result["verified"] else "NOT "}verified'
-        )
+    from mmpatchcert.report.overlays import remarks
+
+    if 'label' in result:
+        return ', '.join([result['class'] or str(result['label']), *remarks(result)])
     boxes = [
         item['class'] + ' (region certified)' * item['region_certified']
         for item in result['boxes']

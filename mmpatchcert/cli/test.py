@@ -15,6 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     add = parser.add_argument
     add('--resume', action='store_true', help="continue from the work directory's records")
+    add('--sweep', nargs='+', type=options.assignment, default=[], metavar='PARAMETER=A,B',
+        help="also report DetectorGuard with these values of one parameter at a time")  # fmt: skip
+    add('--placement-sets', metavar='NAME', help='far, close and over by: overlap, centre, touch')
     add('--out', metavar='FILE.pkl', help='also save the predictions')
     add('--show', action='store_true', help='show each prediction')
     add('--show-dir', metavar='DIR', help='save each drawn prediction')

@@ -9,7 +9,8 @@ from typing import Any
 
 from mmpatchcert.cli import options
 from mmpatchcert.cli.calibrate import report
-from mmpatchcert.guard import defense_of, task_of
+from mmpatchcert.errors import InputError
+from mmpatchcert.guard import defense_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +54,9 @@ def run(args: argparse.Namespace) -> None:
     for split in ('val', 'test'):
         if config.get(f'{split}_dataloader'):
             options.set_data(config, split, args.data_root, None)
-    if defense_of(config) and task_of(config) == 'det':
+    if defense_of(config) == 'objectseeker':
+        raise InputError('ObjectSeeker needs no training; "mmpatchcert calibrate" sets it up.')
+    if defense_of(config) == 'detectorguard':
         _train_objectness(config, args)
         return
     for dataset in datasets(config, 'train') if args.limit else ():

@@ -21,24 +21,27 @@ SIZE_GROUPS = 5
 TOP_SCORES = 5
 
 
-def _figures(right: np.ndarray, verified: np.ndarray, among: Any = True) -> dict[str, Any]:
-    figures = Figures()
+def _figures(verdicts: np.ndarray, among: Any = True) -> dict[str, Any]:
+    """``verdicts`` has a row for each image: right, certified, and verified or NaN. A defense that
+    recovers the label has no alert, and so no share of verified images."""
+    right, certified, quiet = verdicts.T != 0
+    figures, alerts = Figures(), ~np.isnan(verdicts[:, 2])
     figures.add('clean_accuracy', right, among)
-    figures.add('certified_accuracy', right & verified, among)
-    figures.add('verified_ratio', verified, among)
-    figures.add('accuracy_in_verified', right, verified & among)
-    figures.add('clean_accuracy_with_alerts', right & verified, among)
+    figures.add('certified_accuracy', certified, among)
+    figures.add('verified_ratio', quiet, alerts & among)
+    figures.add('accuracy_in_verified', right, alerts & quiet & among)
+    figures.add('clean_accuracy_with_alerts', right & quiet, among)
     return figures.as_dict()
 
 
-def _by_object_size(right: np.ndarray, verified: np.ndarray, shares: np.ndarray) -> dict[str, Any]:
+def _by_object_size(verdicts: np.ndarray, shares: np.ndarray) -> dict[str, Any]:
     """The images that have a box, in groups of equal count from the smallest object up."""
     ranked = shares.argsort(kind='stable')[: (~np.isnan(shares)).sum()]
     groups = [group for group in np.array_split(ranked, SIZE_GROUPS) if len(group)]
     return {
         f'object_size_{number}': {
             'title': f'Objects of {shares[group[0]]:.0%} to {shares[group[-1]]:.0%} of the image',
-            **_figures(right, verified, np.isin(np.arange(len(shares)), group)),
+            **_figures(verdicts, np.isin(np.arange(len(shares)), group)),
         }
         for number, group in enumerate(groups, 1)
     }
@@ -74,44 +77,50 @@ class CertifiedAccuracy(RecordMetric):
 
     def certify(self, sample: dict[str, Any]) -> Record:
         label, prediction = int(sample['gt_label']), int(sample['pred_label'])
-        scores, box = sample['pred_score'].float().nan_to_num(0), sample.get('bbox')
+        scores, box = sample['base_score'].float().nan_to_num(0), sample.get('bbox')
         _check_label(label, len(scores), sample.get('img_path'))
         top = scores.topk(min(TOP_SCORES, len(scores)))
+        verdicts = [
+            {**verdict, 'certified': verdict['prediction'] == label and certify(label)}
+            for verdict, certify in zip(sample['verdicts'], sample['evidence'])
+        ]
         return {
             'label': label,
             'prediction': prediction,
             'classes': len(scores),
             'top_labels': top.indices.tolist(),
             'top_scores': top.values.tolist(),
-            'verified': sample['verified'],
-            'certified': sample['verified'] and label == prediction,
-            'verdicts': sample['verdicts'],
+            'verified': sample.get('verified'),
+            'certified': verdicts[0]['certified'],
+            'verdicts': verdicts,
             'object_share': None
             if box is None
             else float((box[2] - box[0]) * (box[3] - box[1]) / math.prod(sample['ori_shape'][:2])),
         }
 
     def summarise(self, records: Iterable[Record]) -> dict[str, Any]:
-        rows = []
+        rows, shares = [], []
         for record in records:
-            verdicts = record['verdicts']
-            flags = [verdict['verified'] for verdict in verdicts]
-            rows.append([record['object_share'], record['label'] == record['prediction'], *flags])
-        table = np.array(rows, float).T
-        shares, (right, *verified) = table[0], table[1:].astype(bool)
+            verdicts, label = record['verdicts'], record['label']
+            rows.append(
+                [[v['prediction'] == label, v['certified'], v.get('verified')] for v in verdicts]
+            )
+            shares.append(record['object_share'])
+        sizes = np.array(rows, float).swapaxes(0, 1)
         by_patch = {
             'patch_{}x{}'.format(*verdict['patch']): {
                 'title': 'A {}x{} patch'.format(*verdict['patch']),
-                **_figures(right, flags),
+                **_figures(table),
             }
-            for verdict, flags in zip(verdicts, verified)
+            for verdict, table in zip(verdicts, sizes)
             if len(verdicts) > 1
         }
-        breakdowns = by_patch | _by_object_size(right, verified[0], shares)
-        return {**_figures(right, verified[0]), 'breakdowns': breakdowns}
+        breakdowns = by_patch | _by_object_size(sizes[0], np.array(shares, float))
+        return {**_figures(sizes[0]), 'breakdowns': breakdowns}
 
     def plain(self, sample: dict[str, Any]) -> dict[str, Any]:
-        return sample
+        scores = sample['base_score']
+        return {**sample, 'pred_score': scores, 'pred_label': scores.argmax()[None]}
 
     def replay(self, record: Record) -> dict[str, Any]:
         scores = torch.zeros(record['classes'])

@@ -20,6 +20,10 @@ from mmpatchcert.nn.precision import computing_in
 ERASED_CELL = 16  # the side of the grid on which a classifier without tokens is masked
 CHUNK_PIXELS = {'cpu': 8 * 224**2, 'cuda': 144 * 224**2}  # on a CPU, what stays in its cache
 LOWEST_LOGIT = -100.0
+# For each precision, the ``margin`` and ``relative`` of its ``Arithmetic``. A ViT keeps its residual
+# stream in float32 here, so it rounds less than a network that is run as it is.
+VIT_MARGINS = {'bfloat16': (0.75, 0.05), 'float32': (1e-3, 1e-4)}
+OTHER_MARGINS = {'bfloat16': (2.0, 0.1), 'float32': (1e-3, 1e-4)}
 
 # From a precision and mask numbers to logits.
 MaskedLogits = Callable[[str, Tensor], Tensor]
@@ -28,8 +32,9 @@ MaskedLogits = Callable[[str, Tensor], Tensor]
 class Masker(ABC):
     mode: str
 
-    def __init__(self, classifier: Any) -> None:
+    def __init__(self, classifier: Any, vit: ViTParts | None) -> None:
         self.classifier = classifier
+        self.margins = VIT_MARGINS if vit else OTHER_MARGINS
 
     @abstractmethod
     def geometry(self, images: Tensor) -> Geometry:
@@ -43,11 +48,11 @@ class Masker(ABC):
     def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
         """The classifier's training loss, with one chosen mask on each image."""
 
-    def chunk(self, image: Tensor) -> int:
+    def chunk(self, image: Tensor, masks: Masks) -> int:
         """How many masks to evaluate at once."""
-        return max(
-            CHUNK_PIXELS.get(image.device.type, CHUNK_PIXELS['cpu']) // image[0, 0].numel(), 1
-        )
+        in_sight = masks.inverted and self.mode == 'drop'
+        pixels = int((~masks.pixels(torch.tensor([0]))).sum()) if in_sight else image[0, 0].numel()
+        return max(CHUNK_PIXELS.get(image.device.type, CHUNK_PIXELS['cpu']) // pixels, 1)
 
     def check_blind(self, like: Tensor, masks: Masks) -> None:
         """Refuse a classifier that sees NaN under a mask, be it through the other masks of a batch."""
@@ -68,7 +73,7 @@ class Dropper(Masker):
     mode = 'drop'
 
     def __init__(self, classifier: Any, vit: ViTParts) -> None:
-        super().__init__(classifier)
+        super().__init__(classifier, vit)
         self.vit, self.fast = vit, MaskedViT(vit)
 
     def geometry(self, images: Tensor) -> Geometry:
@@ -80,8 +85,8 @@ class Dropper(Masker):
         return lambda precision, chosen: ways[precision](masks.cells(chosen))
 
     def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
-        kept = self.vit.kept(masks.cells(chosen))
-        tokens = self.vit.embed(images).take_along_dim(kept[..., None], 1)
+        visible = self.vit.visible(masks.cells(chosen)).to(images.device)
+        tokens = self.vit.embed(images)[visible].unflatten(0, (len(images), -1))
         owner = getattr(self.classifier, 'head', self.classifier)
         return owner._get_loss(self.vit.head(self.vit.run_blocks(tokens)), samples)
 
@@ -91,8 +96,9 @@ class Eraser(Masker):
 
     mode = 'erase'
 
-    def __init__(self, classifier: Any, cell: tuple[int, ...]) -> None:
-        super().__init__(classifier)
+    def __init__(self, classifier: Any, vit: ViTParts | None, cell: tuple[int, ...]) -> None:
+        super().__init__(classifier, vit)
+        self.fast = MaskedViT(vit) if vit else None
         self.cell, self.layout = cell, torch.channels_last
 
     def geometry(self, images: Tensor) -> Geometry:
@@ -114,8 +120,11 @@ class Eraser(Masker):
 
     def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
         def of_masks(precision: str, chosen: Tensor) -> Tensor:
+            erased = self._erased(image, masks, chosen)
+            if self.fast:
+                return self.fast.of_images(erased, precision)
             with computing_in(precision, image.device):
-                samples = self._predict(self._erased(image, masks, chosen))
+                samples = self._predict(erased)
             scores = torch.stack([sample.pred_score for sample in samples])
             return scores.float().log().clamp(min=LOWEST_LOGIT)
 
@@ -125,11 +134,13 @@ class Eraser(Masker):
         return self.classifier(self._erased(images, masks, chosen), samples, mode='loss')
 
 
-def masker_for(classifier: Any, mode: str) -> Masker:
+def masker_for(classifier: Any, mode: str, cell: int | None = None) -> Masker:
     if mode not in ('auto', 'drop', 'erase'):
         raise InputError(f"mode is 'auto', 'drop' or 'erase'; got {mode!r}.")
     vit = vit_parts(classifier)
     if vit and mode != 'erase':
+        if cell:
+            raise InputError("cell sets the grid of erased masks, so it needs mode='erase'.")
         return Dropper(classifier, vit)
     if mode == 'drop':
         inner = getattr(classifier, 'backbone', getattr(classifier, 'model', classifier))
@@ -137,4 +148,5 @@ def masker_for(classifier: Any, mode: str) -> Masker:
             f"mode='drop' is not supported for this {type(inner).__name__}. It needs a plain ViT, DeiT "
             "or DeiT3 that pools its last layer. mode='erase' is sound for every classifier."
         )
-    return Eraser(classifier, vit.stem.stride if vit else (ERASED_CELL, ERASED_CELL))
+    usual = vit.stem.stride if vit else (ERASED_CELL, ERASED_CELL)
+    return Eraser(classifier, vit, (cell, cell) if cell else usual)

@@ -27,8 +27,10 @@ def _class_names(config: Any) -> list[str]:
 class Describer:
     def __init__(self, model: Any, config: Any) -> None:
         self.classes = _class_names(config)
+        self.certifies = model.certifies_predictions
 
     def result(self, sample: Any) -> dict[str, Any]:
+        """``label_certified`` says that, if this image is clean, the guarantee holds for its label."""
         label, named = int(sample.pred_label), len(self.classes) == len(sample.pred_score)
         score = float(sample.pred_score[label])
         several = {'verdicts': sample.verdicts} if len(sample.verdicts) > 1 else {}
@@ -41,6 +43,7 @@ class Describer:
                 for key in ('verified', 'dissenting_mask', 'votes')
                 if key in sample
             },
+            **({'label_certified': sample.evidence[0](label)} if self.certifies else {}),
             **several,
         }
 

@@ -67,7 +67,7 @@ class Aggregation:
     mask: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        if not 1 <= self.window <= MAX_WINDOW:
+        if not (isinstance(self.window, int) and 1 <= self.window <= MAX_WINDOW):
             raise InputError(f'The window must be from 1 to {MAX_WINDOW} cells; got {self.window}.')
         if self.mask and max(self.mask) >= self.window:
             raise InputError(

@@ -12,8 +12,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -21,12 +21,11 @@ from torch import Tensor
 from mmpatchcert.core.aggregation import Aggregation
 from mmpatchcert.core.clusters import ClusterRule
 from mmpatchcert.core.footprints import Geometry
-from mmpatchcert.core.placements import PLACEMENT_SETS, Placements
+from mmpatchcert.core.placements import VERDICTS, Placements
 from mmpatchcert.core.threat import Resampling, ThreatModel
 from mmpatchcert.core.worst_case import WorstCase
 from mmpatchcert.errors import InputError
 
-VERDICTS = ('unpatched', 'anywhere', *PLACEMENT_SETS)
 PAPER_ZONE = 16.5  # the paper gives a box every cell whose 33 px receptive field touches it
 
 
@@ -79,6 +78,7 @@ class Evidence:
         threat: ThreatModel,
         finite: bool = True,
     ) -> None:
+        self.values = values
         self.geometry = geometry
         self.rule = rule
         self.threat = threat
@@ -88,6 +88,15 @@ class Evidence:
         self.worst_case = WorstCase(values, rule.aggregation, rule.clusters)
         self.objectness = self.worst_case.unpatched.amax(-1)
         self.active = self.objectness > rule.threshold
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.resize_y.source, self.resize_x.source
+
+    def under(self, rule: AlertRule, threat: ThreatModel) -> Evidence:
+        """The same, judged by other parameters."""
+        rule = replace(rule, margin=self.rule.margin)
+        return Evidence(self.values, self.geometry, self.size, rule, threat, self.finite)
 
     def zones(self, half: float) -> tuple[Tensor, Tensor]:
         """``[2, H]`` and ``[2, W]``: the ends of each cell's zone in source pixels."""
@@ -140,30 +149,29 @@ class Evidence:
             )
         return Placements.on(geometry, self.threat.size)
 
-    def certify(self, box: Sequence[float]) -> dict[str, bool]:
-        """For each set of placements: whether every patch in it leaves the alert, or a returned box
+    def certify(self, box: Sequence[float], definition: str = 'overlap') -> dict[str, bool]:
+        """For each set of placements: whether any patches in it leave the alert, or a returned box
         that overlaps ``box``. ``'unpatched'`` is the same with no patch, the basis of Max-CR."""
         (top, bottom), (left, right) = self.zones(self.rule.zone)
         x1, y1, x2, y2 = box
-        return self._verdicts(box, (top >= y1) & (bottom <= y2), (left >= x1) & (right <= x2))
+        rows, cols = (top >= y1) & (bottom <= y2), (left >= x1) & (right <= x2)
+        return self._verdicts(box, definition, rows, cols)
 
-    def paper_criterion(self, box: Sequence[float]) -> dict[str, bool]:
+    def paper_criterion(self, box: Sequence[float], definition: str = 'overlap') -> dict[str, bool]:
         """For comparison with the paper only. It counts cells outside the object, which a box that
         misses the object can explain, so it promises nothing."""
         rows, cols = self._overlapped(torch.tensor([box], dtype=torch.float64), PAPER_ZONE)
-        return self._verdicts(box, rows[0], cols[0])
+        return self._verdicts(box, definition, rows[0], cols[0])
 
-    def _verdicts(self, box: Sequence[float], rows: Tensor, cols: Tensor) -> dict[str, bool]:
+    def _verdicts(
+        self, box: Sequence[float], definition: str, rows: Tensor, cols: Tensor
+    ) -> dict[str, bool]:
         threshold = self.rule.threshold + self.rule.margin
-        defeats = self.worst_case.defeats(self.placements, _run(rows), _run(cols), threshold)
-        if defeats is None or not self.finite:
+        region = self.worst_case.region(self.placements, _run(rows), _run(cols), threshold)
+        if region is None or not self.finite:
             return dict.fromkeys(VERDICTS, False)
-        if not defeats.any():
-            return dict.fromkeys(VERDICTS, True)
         if self.threat.frame == 'input':
             steps = (self.resize_x.step, self.resize_y.step) * 2
             box = [end / step for end, step in zip(box, steps)]
-        # A set with no room for a whole patch takes the verdict for anywhere, which by now is false.
-        sets, whole = self.placements.sets(box), self.placements.sets(box, overhanging=False)
-        held = {name: bool(whole[name].any() and not (sets[name] & defeats).any()) for name in sets}
-        return {'unpatched': True, 'anywhere': False, **held}
+        defeated = partial(region.defeated, count=self.threat.count)
+        return self.placements.verdicts(box, definition, defeated)

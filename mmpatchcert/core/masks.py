@@ -1,4 +1,4 @@
-"""Rectangular masks on a grid of cells, such that some mask hides every placement of a patch."""
+"""Rectangular masks on a grid of cells."""
 
 from __future__ import annotations
 
@@ -26,11 +26,16 @@ def _runs(axis: Axis, patch: int, count: int | None) -> Tensor:
     return runs
 
 
-def _unseen(axis: Axis, runs: Tensor) -> Tensor:
-    """``[masks, pixels]``: the pixels that no cell outside each run depends on."""
+def _seen(axis: Axis, runs: Tensor) -> Tensor:
+    """``[masks, pixels]``: the pixels that some cell of each run depends on."""
     pixels = torch.arange(axis.pixels)
-    sees = axis.corrupted(pixels, pixels + 1)[:, 0]
-    return (~runs).float() @ sees.T.float() == 0
+    return runs.float() @ axis.corrupted(pixels, pixels + 1)[:, 0].T.float() > 0
+
+
+def _wrapping(axis: Axis, size: int | None) -> Tensor:
+    """``[runs, cells]``: a run from each cell on, around the edge; or one run of all the cells."""
+    cells = torch.arange(len(axis.centres))
+    return (cells - cells[:, None]) % len(cells) < size if size else cells[None] >= 0
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,21 @@ class Masks:
     Attributes:
         rows, cols: ``[runs, cells]``, the cells that each run hides.
         pixel_rows, pixel_cols: ``[runs, pixels]``, the pixels that are then out of sight.
+        inverted: The runs are instead what each mask leaves in sight.
     """
 
     rows: Tensor
     cols: Tensor
     pixel_rows: Tensor
     pixel_cols: Tensor
+    inverted: bool = False
 
     @classmethod
     def covering(
         cls, geometry: Geometry, patch: tuple[int, int], per_axis: int | None = None
     ) -> Masks:
-        """The smallest masks at every position, or with ``per_axis`` at most so many larger ones."""
+        """Masks of which some one hides each placement: the smallest at every position, or with
+        ``per_axis`` at most so many larger ones."""
         rows, cols = (
             _runs(geometry.rows, patch[0], per_axis),
             _runs(geometry.cols, patch[1], per_axis),
@@ -63,7 +71,13 @@ class Masks:
                 f'A mask for a {patch[0]}x{patch[1]} patch would hide the whole {height}x{width} '
                 f'input, and leave no token to vote with. Choose {remedy}.'
             )
-        return cls(rows, cols, _unseen(geometry.rows, rows), _unseen(geometry.cols, cols))
+        return cls(rows, cols, ~_seen(geometry.rows, ~rows), ~_seen(geometry.cols, ~cols))
+
+    @classmethod
+    def keeping(cls, geometry: Geometry, height: int | None, width: int) -> Masks:
+        """Masks that hide all but so many cells, at every position. No height makes them bands."""
+        rows, cols = _wrapping(geometry.rows, height), _wrapping(geometry.cols, width)
+        return cls(rows, cols, _seen(geometry.rows, rows), _seen(geometry.cols, cols), True)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -73,7 +87,10 @@ class Masks:
         return len(self.rows) * len(self.cols)
 
     def _cross(self, rows: Tensor, cols: Tensor, masks: Tensor) -> Tensor:
-        return rows[masks // len(cols), :, None] & cols[masks % len(cols), None]
+        """Given as ``[masks, n]``, each mask is the union of ``n``."""
+        masks = masks.reshape(len(masks), -1)
+        crossed = rows[masks // len(cols)][..., None] & cols[masks % len(cols)][..., None, :]
+        return (crossed ^ self.inverted).any(1)
 
     def cells(self, masks: Tensor) -> Tensor:
         """``[masks, H, W]``: the cells that each of these masks hides."""

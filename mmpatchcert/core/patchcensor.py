@@ -7,45 +7,13 @@ gets the same vote there, and is either given the same label or not verified.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from mmpatchcert.core.masks import Masks
-
-ABSTAIN = -1
-
-# From mask numbers to their logits ``[masks, classes]``, up to a constant in each row.
-Logits = Callable[[Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """One way to compute votes. It decides only those whose top two logits are further apart than
-    ``margin``, and than ``relative`` times the top one's distance from the mean."""
-
-    logits: Logits
-    margin: float
-    relative: float = 0.0
-
-
-def cast_votes(masks: Tensor, ladder: list[Arithmetic]) -> tuple[Tensor, Tensor]:
-    """Each mask's label and its lead. A vote that one arithmetic leaves open goes to the next, by its
-    own logits alone, and one that the last leaves open abstains. So does a non-finite one."""
-    labels, leads = torch.full((len(masks),), ABSTAIN), torch.zeros(len(masks))
-    for arithmetic in ladder:
-        undecided = (labels == ABSTAIN).nonzero()[:, 0]
-        if not len(undecided):
-            break
-        logits = arithmetic.logits(masks[undecided]).float().cpu()
-        (best, second), (winner, _) = (part.T for part in logits.topk(2))
-        needed = (arithmetic.relative * (best - logits.mean(1))).clamp(min=arithmetic.margin)
-        clear = logits.isfinite().all(1) & (best - second > needed)
-        labels[undecided[clear]] = winner[clear]
-        leads[undecided[clear]] = (best - second)[clear]
-    return labels, leads
+from mmpatchcert.core.votes import Arithmetic, cast_votes
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +11,14 @@ from torch import Tensor
 from mmpatchcert.core.footprints import Axis, Geometry
 
 PLACEMENT_SETS = ('far', 'close', 'over')
+VERDICTS = ('unpatched', 'anywhere', *PLACEMENT_SETS)
+
+# What over and close mean; far is the rest.
+DEFINITIONS = {
+    'overlap': "wholly on the box; partly on it (DetectorGuard's paper)",
+    'centre': "its centre in the box; that centre within 64 input pixels (DetectorGuard's code)",
+    'touch': "partly or wholly on the box; within a tenth of the image's side (ObjectSeeker)",
+}
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,22 @@ class AxisPlacements:
         opens[1:] = (corrupted[1:] != corrupted[:-1]).flatten(1).any(1)
         return cls(size, axis.pixels, offsets, opens.cumsum(0) - 1, corrupted[opens])
 
-    def relations(self, low: float, high: float, overhanging: bool) -> Tensor:
-        """``[4, groups]``: whether some offset of the group is apart from, overlapping, wholly
-        inside, or across the end of the interval ``[low, high]``."""
+    def relations(
+        self, low: float, high: float, definition: str, reach: float, overhanging: bool
+    ) -> Tensor:
+        """``[4, groups]``: whether, along this axis and for an object at ``[low, high]``, some offset
+        of the group is far, is not far, is over, and is neither. ``reach`` is 64 input pixels."""
         starts = self.offsets.double()
-        overlapping = (starts < high) & (starts + self.size > low)
-        inside = (starts >= low) & (starts + self.size <= high)
-        holds = torch.stack([~overlapping, overlapping, inside, overlapping & ~inside])
+        stops, middles = starts + self.size, starts + self.size / 2
+        gaps = torch.maximum(low - stops, starts - high)
+        if definition == 'overlap':
+            near, over = gaps < 0, (starts >= low) & (stops <= high)
+        elif definition == 'centre':
+            outside = torch.maximum(low - middles, middles - high)
+            near, over = outside <= reach, outside <= 0
+        else:
+            near, over = gaps <= self.pixels / 10, gaps < 0
+        holds = torch.stack([~near, near, over, near & ~over])
         if not overhanging:
             holds &= (starts >= 0) & (starts + self.size <= self.pixels)
         counts = torch.zeros(4, len(self.corrupted)).index_add_(1, self.group, holds.float())
@@ -73,15 +90,30 @@ class Placements:
     def shape(self) -> tuple[int, int]:
         return len(self.rows.corrupted), len(self.cols.corrupted)
 
-    def sets(self, box: Sequence[float], overhanging: bool = True) -> dict[str, Tensor]:
-        """Which groups hold a placement with no overlap with ``box`` (x1, y1, x2, y2), with partial
-        overlap, and wholly on it. Each is ``[row groups, column groups]``, and they may intersect."""
-        rows = self.rows.relations(box[1], box[3], overhanging)[:, :, None]
-        cols = self.cols.relations(box[0], box[2], overhanging)[:, None, :]
-        apart_y, overlap_y, inside_y, across_y = rows
-        apart_x, overlap_x, inside_x, across_x = cols
+    def sets(
+        self, box: Sequence[float], definition: str, overhanging: bool = True
+    ) -> dict[str, Tensor]:
+        """Which groups hold a placement that is far from ``box`` (x1, y1, x2, y2), close to it and
+        over it. Each is ``[row groups, column groups]``, and they may intersect."""
+        how = definition, 64 / 416 * max(self.rows.pixels, self.cols.pixels), overhanging
+        rows = self.rows.relations(box[1], box[3], *how)[:, :, None]
+        cols = self.cols.relations(box[0], box[2], *how)[:, None, :]
+        far_y, near_y, over_y, close_y = rows
+        far_x, near_x, over_x, close_x = cols
         return {
-            'far': (apart_y & cols.any(0)) | (rows.any(0) & apart_x),
-            'close': (across_y & overlap_x) | (overlap_y & across_x),
-            'over': inside_y & inside_x,
+            'far': (far_y & cols.any(0)) | (rows.any(0) & far_x),
+            'close': (close_y & near_x) | (near_y & close_x),
+            'over': over_y & over_x,
         }
+
+    def verdicts(
+        self, box: Sequence[float], definition: str, defeated: Callable[[Tensor], bool]
+    ) -> dict[str, bool]:
+        """For an object that holds without a patch. ``defeated`` says whether patches confined to
+        some groups, ``[row groups, column groups]``, can hide it."""
+        if not defeated(torch.ones(self.shape, dtype=torch.bool)):
+            return dict.fromkeys(VERDICTS, True)
+        # A set with no room for a whole patch takes the verdict for anywhere, which by now is false.
+        sets, whole = self.sets(box, definition), self.sets(box, definition, overhanging=False)
+        held = {name: bool(whole[name].any()) and not defeated(sets[name]) for name in sets}
+        return {'unpatched': True, 'anywhere': False, **held}

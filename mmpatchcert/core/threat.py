@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
-from mmpatchcert.errors import InputError
+from mmpatchcert.errors import InputError, check_whole
 
 FRAMES = ('input', 'source')
+MAX_PATCHES = 3  # the combinations of placements grow with this power
 
 PatchSize = int | Sequence[int]
 
 
 @dataclass(frozen=True)
 class ThreatModel:
-    """One rectangle of arbitrary pixels, anywhere on the image.
+    """``count`` equal rectangles of arbitrary pixels, each anywhere on the image.
 
     ``frame`` says whose pixels are meant: the defended network's ``'input'``, or those of the
     ``'source'`` image before any resizing.
@@ -25,6 +26,7 @@ class ThreatModel:
     height: int
     width: int
     frame: str = 'input'
+    count: int = 1
 
     def __post_init__(self) -> None:
         for side in (self.height, self.width):
@@ -34,18 +36,30 @@ class ThreatModel:
                 )
         if self.frame not in FRAMES:
             raise InputError(f'The frame of a patch is one of {FRAMES}; got {self.frame!r}.')
+        check_whole('patch_count', self.count, 1)
+        if self.count > MAX_PATCHES:
+            raise InputError(f'At most {MAX_PATCHES} patches can be certified; got {self.count}.')
 
     @classmethod
-    def of(cls, patch: PatchSize, frame: str = 'input') -> ThreatModel:
+    def of(cls, patch: PatchSize, frame: str = 'input', count: int = 1) -> ThreatModel:
         """Read a size as configs give it: one side, or ``(height, width)``."""
         sides = patch if isinstance(patch, (list, tuple)) else (patch, patch)
         if len(sides) != 2:
             raise InputError(f'A patch is one side or (height, width) in pixels; got {patch!r}.')
-        return cls(sides[0], sides[1], frame)  # type: ignore[arg-type]
+        return cls(sides[0], sides[1], frame, count)  # type: ignore[arg-type]
 
     @property
     def size(self) -> tuple[int, int]:
         return self.height, self.width
+
+    def require_single(self, defense: str) -> None:
+        if self.count > 1:
+            raise InputError(
+                f'{defense} cannot certify {self.count} patches at once; only DetectorGuard can.'
+            )
+
+    def protocol(self) -> dict[str, object]:
+        return {'patch': list(self.size), 'patch_count': self.count, 'frame': self.frame}
 
     def __str__(self) -> str:
         return f'{self.height}x{self.width}'

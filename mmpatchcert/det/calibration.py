@@ -20,20 +20,20 @@ FALSE_ALERT_RATE = 0.015
 MIN_IMAGES = 10
 
 
-def reachable_rate(target: float | None, images: int) -> float:
+def reachable_rate(
+    target: float | None, images: int, default: float = FALSE_ALERT_RATE, what: str = 'false alerts'
+) -> float:
     """A new image tops all of n others once in n + 1 times, so no lower rate can be aimed for.
     A stated target is met or refused; the default one gives way, and says so."""
-    rate = FALSE_ALERT_RATE if target is None else target
+    rate = default if target is None else target
     if not 0 < rate < 1:
-        raise InputError(f'The false alert rate is a fraction between 0 and 1; got {rate}.')
+        raise InputError(f'The rate of {what} is a fraction between 0 and 1; got {rate}.')
     needed = max(math.ceil(1 / rate - 1e-9) - 1, MIN_IMAGES)
     if images >= needed:
         return rate
-    few = f'Too few images to calibrate for {rate:.2%} false alerts: {images}, where {needed} are needed.'
+    few = f'Too few images to calibrate for {rate:.2%} {what}: {images}, where {needed} are needed.'
     if target is not None or images < MIN_IMAGES:
-        raise InputError(
-            f'{few} Add images{", or raise --false-alert-rate" * (images >= MIN_IMAGES)}.'
-        )
+        raise InputError(f'{few} Add images{", or raise the rate" * (images >= MIN_IMAGES)}.')
     notice(f'{few} Aiming for {1 / (images + 1):.2%} instead.')
     return 1 / (images + 1)
 
@@ -83,14 +83,16 @@ def calibrate(
     return calibration
 
 
-def write_config(config: Any, weights: Path) -> Path:
-    """Write ``guarded.py`` beside the weights: the whole config, using them wherever the folder moves."""
+def write_config(config: Any, folder: Path, **settings: Any) -> Path:
+    """Write ``guarded.py``: the whole config with these settings of its model. An ``objectness`` file
+    lies in the same folder, and is found wherever that moves."""
     config = copy.deepcopy(config)
     for key in ('work_dir', 'launcher', 'resume'):
         config.pop(key, None)
     config['model'].pop('threshold', None)
-    config['model']['objectness'] = 'BESIDE THIS FILE'
-    located = f'r"{{{{fileDirname}}}}/{weights.name}"'
-    path = weights.with_name('guarded.py')
-    write_atomically(path, [config.pretty_text.replace("'BESIDE THIS FILE'", located).encode()])
+    config['model'].update(settings)
+    text, name = config.pretty_text, settings.get('objectness')
+    path = folder / 'guarded.py'
+    located = text.replace(f"objectness='{name}'", f'objectness=r"{{{{fileDirname}}}}/{name}"')
+    write_atomically(path, [located.encode()])
     return path

@@ -11,9 +11,12 @@ from mmdet.evaluation import VOCMetric
 from mmengine.evaluator import BaseMetric
 
 from mmpatchcert.core.detectorguard import Evidence
+from mmpatchcert.core.objectseeker import MaskedBoxes
+from mmpatchcert.core.placements import DEFINITIONS
 from mmpatchcert.det.classes import canonical
 from mmpatchcert.det.coco_metric import CocoMetric
 from mmpatchcert.det.matching import NEITHER, beyond_coco_limit, match
+from mmpatchcert.det.run import candidates
 from mmpatchcert.det.summary import summarise
 from mmpatchcert.engine.metric import RecordMetric
 from mmpatchcert.engine.records import Record
@@ -38,20 +41,27 @@ class CertifiedRecall(RecordMetric):
     Args:
         clean_recall: Also report at the score threshold that gives this clean recall. By default
             the paper's: 0.8 on VOC data, and 0.6 on any other.
+        placement_sets: What far, close and over mean; a key of ``core.placements.DEFINITIONS``.
     """
 
-    def __init__(self, clean_recall: float | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, clean_recall: float | None = None, placement_sets: str = 'overlap', **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         if clean_recall is not None and not 0 < clean_recall <= 1:
             raise InputError(f'clean_recall must be above 0 and at most 1; got {clean_recall}.')
-        self.clean_recall = clean_recall
+        if placement_sets not in DEFINITIONS:
+            raise InputError(
+                f'placement_sets is one of {", ".join(DEFINITIONS)}; got {placement_sets!r}.'
+            )
+        self.clean_recall, self.sets = clean_recall, placement_sets
 
     @property
     def style(self) -> str:
         return 'voc' if 'dataset_type' in (self.dataset_meta or {}) else 'coco'
 
     def protocol(self) -> dict[str, Any]:
-        return {'task': 'detection', 'matching': self.style}
+        return {'task': 'detection', 'matching': self.style, 'placement_sets': self.sets}
 
     def check(self, model: Any, infos: Iterable[dict[str, Any]]) -> None:
         if list(map(canonical, self.dataset_meta['classes'])) != list(
@@ -62,51 +72,77 @@ class CertifiedRecall(RecordMetric):
                 'for both with --classes, or guard(_base_, classes=[...]).'
             )
 
+    def _matched(self, found: Any, truth: Any) -> tuple[Record, list[float | None]]:
+        """The finite detections with their outcomes, and the score at which each object is found."""
+        sound = found['bboxes'].isfinite().all(1) & found['scores'].isfinite()
+        boxes, scores = (found[key][sound].double().cpu().numpy() for key in ('bboxes', 'scores'))
+        labels = found['labels'][sound].cpu().numpy()
+        outcomes, found_at = match(boxes, scores, labels, truth, self.style)
+        if self.style == 'coco':
+            outcomes[beyond_coco_limit(scores, labels)] = NEITHER
+        columns = {'boxes': boxes, 'scores': scores, 'labels': labels, 'outcomes': outcomes}
+        return {key: value.tolist() for key, value in columns.items()}, list(map(_number, found_at))
+
+    def _alerting(self, sample: dict[str, Any], record: Record) -> None:
+        evidence: Evidence = sample['evidence']
+        found, returned = candidates(record), sample['pred_instances']
+        boxes, scores = (
+            torch.tensor(found[key], dtype=torch.float64) for key in ('boxes', 'scores')
+        )
+        boxes = boxes.view(-1, 4)
+
+        def limit(evidence: Evidence) -> float | None:
+            return _number(max(evidence.critical_score(boxes, scores), -1))
+
+        for item in record['objects']:
+            item['known_class'] = item['label'] in sample['known_labels']
+            item['paper_criterion'] = _held(evidence.paper_criterion(item['box'], self.sets))
+        record['alert'], record['alert_above_score'] = sample['alert'], limit(evidence)
+        record['alert_regions'] = returned['bboxes'][returned['flagged']].tolist()
+        critical = evidence.critical_threshold(boxes[scores >= sample['score_thr']])
+        record['alert_below_threshold'] = _number(critical)
+        for parameter, value, rule, threat in sample['variants']:
+            varied = evidence.under(rule, threat)
+            record.setdefault('sweep', []).append({
+                'parameter': parameter,
+                'value': value,
+                'alert_above_score': limit(varied),
+                'survives': [_held(varied.certify(o['box'], self.sets)) for o in record['objects']],
+            })  # fmt: skip
+
+    def _recovering(self, sample: dict[str, Any], record: Record) -> None:
+        evidence: MaskedBoxes = sample['evidence']
+        for item in record['objects']:
+            item['half_covered'] = _held(evidence.certify(item['box'], self.sets, cover=0.5))
+        returned = sample['pred_instances']
+        record['recovered'] = returned['bboxes'][returned['recovered']].tolist()
+
     def certify(self, sample: dict[str, Any]) -> Record:
         if 'annotations' not in sample:
             raise InputError(f'{sample.get("img_path")} has no box annotations to certify against.')
-        evidence: Evidence = sample['evidence']
-        truth, plain = sample['annotations'], sample['base_instances']
-        sound = plain['bboxes'].isfinite().all(1) & plain['scores'].isfinite()
-        boxes, scores = (plain[key][sound].double().cpu() for key in ('bboxes', 'scores'))
-        labels = plain['labels'][sound].cpu().numpy()
-        outcomes, found_at = match(boxes.numpy(), scores.numpy(), labels, truth, self.style)
-        if self.style == 'coco':
-            outcomes[beyond_coco_limit(scores.numpy(), labels)] = NEITHER
-        objects = []
-        for box, label, ignored, score in zip(
-            *(truth[k].tolist() for k in ('boxes', 'labels', 'ignored')), found_at
-        ):
-            verdicts = evidence.certify(box)
-            objects.append({
+        evidence, truth = sample['evidence'], sample['annotations']
+        record = {
+            'img_id': sample.get('img_id'),
+            'size': list(evidence.size),
+            'score_thr': sample['score_thr'],
+        }
+        record['detections'], found_at = self._matched(sample['base_instances'], truth)
+        if 'candidates' in sample:
+            record['defended_detections'], found_at = self._matched(sample['candidates'](), truth)
+        labelled = zip(*(truth[key].tolist() for key in ('boxes', 'labels', 'ignored')), found_at)
+        record['objects'] = [
+            {
                 'box': box,
                 'label': label,
                 'class': self.dataset_meta['classes'][label],
-                'known_class': label in sample['known_labels'],
                 'ignored': ignored,
-                'found_at': _number(score),
-                'survives': _held(verdicts),
-                'paper_criterion': _held(evidence.paper_criterion(box)),
-            })  # fmt: skip
-        returned = sample['pred_instances']
-        return {
-            'img_id': sample.get('img_id'),
-            'size': [evidence.resize_y.source, evidence.resize_x.source],
-            'score_thr': sample['score_thr'],
-            'alert': sample['alert'],
-            'alert_regions': returned['bboxes'][returned['flagged']].tolist(),
-            'alert_above_score': _number(max(evidence.critical_score(boxes, scores), -1)),
-            'alert_below_threshold': _number(
-                evidence.critical_threshold(boxes[scores >= sample['score_thr']])
-            ),
-            'objects': objects,
-            'detections': {
-                'boxes': boxes.tolist(),
-                'scores': scores.tolist(),
-                'labels': labels.tolist(),
-                'outcomes': outcomes.tolist(),
-            },
-        }
+                'found_at': score,
+                'survives': _held(evidence.certify(box, self.sets)),
+            }
+            for box, label, ignored, score in labelled
+        ]
+        (self._alerting if isinstance(evidence, Evidence) else self._recovering)(sample, record)
+        return record
 
     def summarise(self, records: Iterable[Record]) -> dict[str, Any]:
         return summarise(records, self.style, self.clean_recall or PAPER_RECALLS[self.style])

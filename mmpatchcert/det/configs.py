@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from mmpatchcert.errors import InputError
 
 KEEP_SOURCE = 'mmpatchcert.KeepSource'
 _LOADERS = {'LoadImageFromFile', 'LoadImageFromNDArray', 'InferencerLoader'}
+_SCORING = 'clean_recall', 'placement_sets'  # settings of the evaluator, not of the model
 _TEXT_PROMPTED = {'GLIP', 'GroundingDINO'}
 _BOXLESS = {'SOLO', 'SOLOv2', 'PanopticFPN', 'BaseReID'}
 # These read the same files as the toolbox's, and drop nothing silently.
@@ -87,6 +89,10 @@ def wrap(config: Any, kind: str, settings: dict[str, Any]) -> dict[str, Any]:
             classes=named or described,
             backbone={},  # init_detector looks inside model.backbone
         )
-    merge_settings(config['model'], {k: v for k, v in settings.items() if k != 'clean_recall'})
-    recall = {key: settings[key] for key in ('clean_recall',) if key in settings}
-    return {'type': 'mmpatchcert.CertifiedRecall', **recall}
+    if kind.endswith('ObjectSeeker'):
+        config['model']['pipeline'] = copy.deepcopy(tested[0]['pipeline'])
+    if sizes := settings.pop('patches', None):
+        settings.update(patch=sizes[0], sweep={**settings.get('sweep', {}), 'patch': sizes})
+    scoring = {key: settings.pop(key) for key in _SCORING if key in settings}
+    merge_settings(config['model'], settings)
+    return {'type': 'mmpatchcert.CertifiedRecall', **scoring}

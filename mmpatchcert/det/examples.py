@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.registry import DATASETS, init_default_scope
+from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmpatchcert.det.transforms import annotations_of
+from mmpatchcert.det.wrapper import finite
 from mmpatchcert.engine.configs import datasets
 from mmpatchcert.engine.console import progress
 from mmpatchcert.engine.images import list_files, read_image
@@ -56,15 +59,21 @@ def shuffled(examples: Sequence[Example]) -> list[Example]:
 
 
 @torch.no_grad()
+def detect(detector: ImageModel, image: str | np.ndarray) -> InstanceData:
+    """The finite boxes of a defended detector's base model, without running the defense."""
+    detector.model.load_base()
+    batch = detector.pack(image)
+    batch['data_samples'][0].pop('source')
+    found = detector.model.base.test_step(batch)[0].pred_instances
+    return found[finite(found)]
+
+
 def label_with(detector: ImageModel, examples: Sequence[Example]) -> list[Example]:
     """Model-labelled copies of the examples."""
-    model, labelled = detector.model, []
-    model.load_base()
+    model: Any = detector.model
+    labelled = []
     for example in progress(examples, len(examples), 'Labelling'):
-        batch = detector.pack(example['img_path'])
-        batch['data_samples'][0].pop('source')
-        found = model.base.test_step(batch)[0].pred_instances
-        found = found[(found.scores >= model.score_thr) & found.bboxes.isfinite().all(1)]
+        found = model.confident(detect(detector, example['img_path']))
         labels = torch.where(
             found.scores >= max(SURE_SCORE, model.score_thr), found.labels, DOUBTFUL
         )

@@ -18,17 +18,13 @@ from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.core.placements import Placements
 from mmpatchcert.core.threat import ThreatModel
 from mmpatchcert.det.head import ObjectnessHead
+from mmpatchcert.engine.backbones import build_backbone
 from mmpatchcert.engine.configs import type_name
 from mmpatchcert.errors import InputError
-from mmpatchcert.nn.bagnet import BagNet
-from mmpatchcert.nn.frame import to_input
+from mmpatchcert.nn.frame import INPUT_SIZE, to_input
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
 from mmpatchcert.nn.tiled_vit import DINOV2_SMALL, TiledViT
-from mmpatchcert.nn.views import ViewBackbone, check_locality
-from mmpatchcert.registry import MODELS
-
-MODELS.register_module(module=BagNet)
-MODELS.register_module(module=TiledViT)
+from mmpatchcert.nn.views import check_locality
 
 # By how much a cell's objectness must clear the threshold to count towards a certificate.
 MARGINS = {'float32': 0.01, 'bfloat16': 0.1}
@@ -76,7 +72,7 @@ class ObjectnessPredictor(BaseModel):
     """
 
     def __init__(
-        self, description: Mapping[str, Any], classes: Sequence[str], input_size: int = 416,
+        self, description: Mapping[str, Any], classes: Sequence[str], input_size: int = INPUT_SIZE,
         precision: str = 'auto',
     ) -> None:  # fmt: skip
         super().__init__()
@@ -84,12 +80,7 @@ class ObjectnessPredictor(BaseModel):
         self.description = dict(description)
         self.classes = tuple(classes)
         self.input_size = input_size
-        self.backbone: ViewBackbone = MODELS.build(dict(description['backbone']))
-        if not isinstance(self.backbone, ViewBackbone):
-            raise InputError(
-                f'{type(self.backbone).__name__} declares no footprints, so it cannot give a '
-                'certificate. An objectness backbone derives from mmpatchcert.nn.views.ViewBackbone.'
-            )
+        self.backbone = build_backbone(description['backbone'])
         if isinstance(self.backbone, TiledViT):
             self.backbone.precision = precision
         self.head = ObjectnessHead(self.backbone.out_channels, len(classes), **description['head'])
@@ -107,9 +98,9 @@ class ObjectnessPredictor(BaseModel):
     def margin(self) -> float:
         return MARGINS[self.precision]
 
-    def rule(self, threat: ThreatModel, threshold: float) -> AlertRule:
+    def rule(self, threat: ThreatModel, threshold: float, **changes: Any) -> AlertRule:
         """Robust masking's mask is as large as the block of cells that the patch can corrupt."""
-        settings = self.description['rule']
+        settings = self.description['rule'] | changes
         square = self.backbone.geometry(self.input_size, self.input_size)
         placements = Placements.on(square, threat.size)
         hit = [axis.corrupted.sum(-1) for axis in (placements.rows, placements.cols)]

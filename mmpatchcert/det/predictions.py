@@ -14,27 +14,31 @@ class Describer:
     def result(self, sample: Any) -> dict[str, Any]:
         """A box is ``region_certified`` when, if this frame is clean, any patch leaves an alert or a
         box that overlaps this rectangle."""
-        found = sample.pred_instances
-        columns = (found[key].tolist() for key in ('bboxes', 'scores', 'labels', 'flagged'))
+        found, alert = sample.pred_instances, sample.get('alert', False)
+        mark = 'flagged' if 'alert' in sample else 'recovered'
+        columns = (found[key].tolist() for key in ('bboxes', 'scores', 'labels', mark))
         boxes = [
             {
                 'box': box,
                 'score': score,
                 'label': label,
                 'class': self.classes[label],
-                'flagged': flagged,
-                'region_certified': not sample.alert and sample.evidence.certify(box)['anywhere'],
+                'flagged': False,
+                mark: marked,
+                'region_certified': not alert and sample.evidence.certify(box)['anywhere'],
             }
-            for box, score, label, flagged in zip(*columns)
+            for box, score, label, marked in zip(*columns)
         ]
-        return {'alert': sample.alert, 'boxes': boxes}
+        return {'alert': alert, 'boxes': boxes}
 
     def canvas(self, pixels: np.ndarray, batch: dict[str, Any]) -> np.ndarray:
         """The picture that the result's coordinates refer to."""
         return pixels
 
-    def heat(self, sample: Any) -> np.ndarray:
+    def heat(self, sample: Any) -> np.ndarray | None:
         """``[height, width]`` over the input: each pixel's objectness, with the threshold at 1."""
+        if 'alert' not in sample:
+            return None
         evidence = sample.evidence
         rows, cols = (
             np.abs(np.arange(axis.pixels)[:, None] + 0.5 - axis.centres.numpy()).argmin(1)

@@ -14,6 +14,8 @@ class Recipe:
         batch_size: Images in a step. A frozen backbone's head takes batches of cells instead.
         lr: The peak learning rate of AdamW.
         pretrained: A BagNet checkpoint to start from.
+        distil: Teach a BagNet from the tiled ViT, one crop of each image in an epoch, instead of with
+            the paper's loss.
     """
 
     epochs: float = 20
@@ -21,3 +23,7 @@ class Recipe:
     batch_size: int = 8
     lr: float = 1e-3
     pretrained: str | None = None
+    distil: bool = False
+
+
+HEAD_RECIPE = Recipe(epochs=2, lr=2e-3)

@@ -1,4 +1,4 @@
-"""Training a backbone and its head together, with the paper's loss, on MMEngine's runner."""
+"""Training a backbone and its head together, on MMEngine's runner."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
+from mmpatchcert.det.distillation import Crops, Distiller
 from mmpatchcert.det.examples import DOUBTFUL, Example, load
-from mmpatchcert.det.objectness import ObjectnessPredictor
-from mmpatchcert.det.recipe import Recipe
+from mmpatchcert.det.objectness import ObjectnessPredictor, describe
+from mmpatchcert.det.recipe import HEAD_RECIPE, Recipe
+from mmpatchcert.det.train_head import train_head
 from mmpatchcert.engine.checkpoints import read_checkpoint
 from mmpatchcert.engine.wrapper import load_whole
-from mmpatchcert.nn.bagnet import split_published
+from mmpatchcert.errors import InputError
+from mmpatchcert.nn.bagnet import BagNet, split_published
 
 
 class _Squares(torch.utils.data.Dataset):
@@ -42,27 +46,48 @@ class _Squares(torch.utils.data.Dataset):
         }
 
 
+def _distilling(
+    student: ObjectnessPredictor, examples: Sequence[Example], folder: Path
+) -> tuple[BaseModel, Crops]:
+    """The teacher is a tiled ViT whose head is first trained on the same examples."""
+    if not isinstance(student.backbone, BagNet):
+        raise InputError(
+            f'Only a BagNet can be distilled, not a {type(student.backbone).__name__}.'
+        )
+    teacher = ObjectnessPredictor(describe({}), student.classes).to(student.device)
+    train_head(teacher, examples, HEAD_RECIPE, folder)
+    crops = Crops(examples, teacher, student.backbone.receptive_field, folder)
+    return Distiller(student, teacher), crops
+
+
 def train_backbone(
     predictor: ObjectnessPredictor, examples: Sequence[Example], recipe: Recipe, work_dir: Path,
     resume: bool,
 ) -> None:  # fmt: skip
+    """With the paper's loss, or by distillation."""
     if recipe.pretrained:
         weights, _ = split_published(read_checkpoint(recipe.pretrained))
         load_whole(predictor.backbone, weights, 'BagNet')
     epoch = math.ceil(len(examples) / recipe.batch_size)
     steps = recipe.steps or math.ceil(recipe.epochs * epoch)
+    model, dataset = (
+        _distilling(predictor, examples, work_dir / 'features')
+        if recipe.distil
+        else (predictor, _Squares(examples, predictor.input_size))
+    )
+    warm_up = {'type': 'LinearLR', 'start_factor': 0.1, 'by_epoch': False, 'end': steps // 50 + 2}
     Runner(
-        model=predictor,
+        model=model,
         work_dir=str(work_dir),
         train_dataloader={
-            'dataset': _Squares(examples, predictor.input_size),
+            'dataset': dataset,
             'sampler': {'type': 'InfiniteSampler'},
             'batch_size': recipe.batch_size,
             'num_workers': 4 if torch.cuda.is_available() else 0,
         },
         train_cfg={'by_epoch': False, 'max_iters': steps},
         optim_wrapper={'optimizer': {'type': 'AdamW', 'lr': recipe.lr}},
-        param_scheduler={'type': 'CosineAnnealingLR', 'by_epoch': False, 'T_max': steps},
+        param_scheduler=[warm_up, {'type': 'CosineAnnealingLR', 'by_epoch': False, 'T_max': steps}],
         default_hooks={
             'checkpoint': {
                 'type': 'CheckpointHook', 'by_epoch': False, 'interval': max(epoch, 200),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from mmpatchcert.det.classes import ClassIndex
 from mmpatchcert.det.examples import DOUBTFUL, Example, label_with, shuffled
 from mmpatchcert.det.objectness import ObjectnessPredictor, describe
 from mmpatchcert.det.objectness_file import objectness_source, read_objectness, write_objectness
-from mmpatchcert.det.recipe import Recipe
+from mmpatchcert.det.recipe import HEAD_RECIPE, Recipe
 from mmpatchcert.det.train_backbone import train_backbone
 from mmpatchcert.det.train_head import train_head
 from mmpatchcert.engine.inference import ImageModel
@@ -33,7 +34,7 @@ def hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]
 
 
 def _untrained(config: Any) -> Any:
-    """The config with the architecture of its objectness predictor, but not its weights."""
+    """The config with the architecture and recipe of its objectness predictor, but not its weights."""
     config = copy.deepcopy(config)
     model = config['model']
     source = objectness_source(model.pop('objectness', None), model.get('backbone'))
@@ -41,6 +42,8 @@ def _untrained(config: Any) -> Any:
     model.update(
         describe(stored, **{part: model.get(part) for part in ('backbone', 'head', 'rule')})
     )
+    recipe = stored.get('training', {}).get('recipe', {})
+    config['objectness_recipe'] = {**recipe, **(config.get('objectness_recipe') or {})}
     return config
 
 
@@ -76,7 +79,7 @@ def _recipe(config: Any, frozen: bool) -> Recipe:
         raise InputError(
             f'objectness_recipe has no setting {min(unknown)!r}; it has {", ".join(known)}.'
         )
-    return dataclasses.replace(Recipe(epochs=2, lr=2e-3) if frozen else Recipe(), **stated)
+    return dataclasses.replace(HEAD_RECIPE if frozen else Recipe(), **stated)
 
 
 def train_objectness(
@@ -120,9 +123,12 @@ def train_objectness(
     else:
         train_backbone(predictor, examples, recipe, work_dir, resume)
 
+    boxes = Counter(item['bbox_label'] for example in examples for item in example['instances'])
     training = {
         'command': command,
+        'recipe': dataclasses.asdict(recipe),
         'images': len(examples),
+        'boxes': {name: boxes[label] for label, name in enumerate(classes)},
         'labels': 'annotations' if annotated else 'model-labelled',
     }
     description = {**predictor.description, 'classes': classes, 'training': training}
@@ -132,6 +138,6 @@ def train_objectness(
     working['model']['objectness'] = str(uncalibrated)
     path = work_dir / 'objectness.safetensors'
     calibration = calibrate(working, held_out, rate, path)
-    write_config(config, path)
+    write_config(config, work_dir, objectness=path.name)
     uncalibrated.unlink()
     return calibration

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 Item = TypeVar('Item')
@@ -19,6 +19,7 @@ LABELS = {
     'ap50': 'AP50 with the defense',
     'clean_recall': 'Clean recall',
     'false_alert_rate': 'False alert rate',
+    'extra_box_rate': 'Clean images that gain a box',
     'certified_recall': 'Certified recall, patch anywhere',
     'certified_recall_far': '  far',
     'certified_recall_close': '  close',
@@ -31,6 +32,16 @@ LABELS = {
     'verified_ratio': 'Verified',
     'accuracy_in_verified': 'Accuracy among verified',
     'clean_accuracy_with_alerts': 'Clean accuracy, alerts as errors',
+}
+# The metrics that a table with a row for each class, size or setting shows.
+COLUMNS = {
+    'ap50': 'AP50',
+    'false_alert_rate': 'False alerts',
+    'clean_recall': 'Recall',
+    'certified_recall_far': 'Far',
+    'certified_recall_close': 'Close',
+    'certified_recall_over': 'Over',
+    'max_certified_recall': 'Max-CR',
 }
 
 
@@ -58,21 +69,35 @@ def _percent(value: float | None) -> str:
 
 
 def _add_rows(table: Table, figures: Mapping[str, Any]) -> None:
-    for name, value in figures['metrics'].items():
-        if name in LABELS:
+    for name in LABELS:
+        if name in figures['metrics']:
             interval, count = figures['intervals'].get(name), figures['counts'].get(name)
             table.add_row(
                 LABELS[name],
-                _percent(value),
+                _percent(figures['metrics'][name]),
                 ' to '.join(map(_percent, interval or ())),
                 '/'.join(map(str, count or ())),
             )
 
 
+def headline(protocol: Mapping[str, Any]) -> str:
+    count, (height, width) = protocol['patch_count'], protocol['patch']
+    patches = f'{count} patches of {height}x{width}' if count > 1 else f'{height}x{width} patch'
+    text = '{defense} ({guarantee}) on {base}: {images} images, {0} in {frame} pixels'
+    return text.format(patches, **protocol)
+
+
+def _by(what: str, rows: Sequence[Mapping[str, Any]]) -> Table:
+    shown = [name for name in COLUMNS if name in rows[0]['metrics']]
+    table = Table(what.replace('_', ' '), *(Column(COLUMNS[n], justify='right') for n in shown))
+    for row in rows:
+        table.add_row(Text(row['name']), *(_percent(row['metrics'][name]) for name in shown))
+    return table
+
+
 def print_results(results: Mapping[str, Any]) -> None:
     protocol = results['protocol']
-    title = '{defense} on {base}: {images} images, {0}x{1} patch in {frame} pixels'
-    table = Table(title=Text(title.format(*protocol['patch'], **protocol)))
+    table = Table(title=Text(headline(protocol)))
     table.add_column('Metric')
     for heading in ('%', '95% interval', 'Count'):
         table.add_column(heading, justify='right')
@@ -89,6 +114,9 @@ def print_results(results: Mapping[str, Any]) -> None:
     seconds = ', '.join(f'{name} {s:.3f}' for name, s in results['seconds_per_image'].items())
     table.caption = f'Seconds per image: {seconds}'
     console = Console()
+    for what, rows in results.get('by', {}).items():
+        if what not in ('class', 'object_size'):  # those are in every result, and long
+            console.print(_by(what, rows))
     console.print(table)
     for note in protocol['notes']:
         console.print(Text(f'Note: {note}'))

@@ -27,6 +27,8 @@ from mmpatchcert.engine.wrapper import GuardedModel
 from mmpatchcert.errors import InputError
 from mmpatchcert.registry import LOOPS
 
+_FOR_CERTIFYING = 'evidence', 'candidates', 'variants'  # large, or bound to the model
+
 
 class _Images(torch.utils.data.Dataset):
     """Gives a fault as a value, so that it leaves a worker process with its message intact."""
@@ -173,7 +175,7 @@ class CertificationLoop(TestLoop):
         for entry, output in predictions if rank else progress(predictions, len(mine), 'Images'):
             sample = output.to_dict()
             self.store.append({**entry, 'protocol': protocol, **self.metric.record(sample)}, rank)
-            sample.pop('evidence', None)
+            sample = {key: value for key, value in sample.items() if key not in _FOR_CERTIFYING}
             for metric in live:
                 dumps = isinstance(metric, DumpResults)
                 metric.process({}, [dict(sample) if dumps else self.metric.plain(sample)])

@@ -12,7 +12,15 @@ from mmpatchcert.engine.records import Record
 from mmpatchcert.errors import InputError
 
 # These say where something is. What was found there is hashed instead.
-_LOCATIONS = {'checkpoint', 'objectness', 'init_cfg', 'pretrained', 'data_root', '_scope_'}
+_LOCATIONS = {
+    'checkpoint',
+    'objectness',
+    'init_cfg',
+    'pretrained',
+    'data_root',
+    'config',
+    '_scope_',
+}
 _MEANINGS = {'weights_hash': 'weights', 'images_hash': 'data', 'settings_hash': 'settings'}
 
 

@@ -44,6 +44,15 @@ def load_whole(module: nn.Module, weights: Mapping[str, Tensor], what: str) -> N
         raise InputError(f'The checkpoint does not fit the {what}: {"; ".join(faults)}.')
 
 
+def weights_hash(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, value in module.state_dict().items():
+        if not name.endswith(_DERIVED):
+            digest.update(name.encode())
+            digest.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]
+
+
 def build_base(
     scope: str, settings: Mapping[str, Any], data_preprocessor: Mapping[str, Any] | None
 ) -> BaseModel:
@@ -153,17 +162,12 @@ class GuardedModel(BaseModel):
     def protocol(self) -> dict[str, Any]:
         """What a reader must know to interpret this model's results."""
         self.prepare()
-        digest = hashlib.sha256()
-        for name, value in self.state_dict().items():
-            if not name.endswith(_DERIVED):
-                digest.update(name.encode())
-                digest.update(value.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         return {
             'defense': self.defense,
             'guarantee': self.guarantee,
             'base': type(self.base).__name__,
             'notes': self.notes(),
-            'weights_hash': digest.hexdigest()[:16],
+            'weights_hash': weights_hash(self),
         }
 
     @contextmanager

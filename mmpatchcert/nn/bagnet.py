@@ -78,7 +78,9 @@ class BagNet(ViewBackbone):
     def forward(self, images: Tensor) -> Tensor:
         short_y, short_x = (max(self.receptive_field - side, 0) for side in images.shape[-2:])
         x = F.pad(images, (0, short_x, 0, short_y))
-        x = self.bn1(self.conv2(self.conv1(x))).relu_()
+        # Nothing lies between the first two convolutions, and as one they read 3 channels, not many.
+        stem = F.conv2d(self.conv2.weight, self.conv1.weight.transpose(0, 1))
+        x = self.bn1(F.conv2d(x, stem)).relu_()
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
         return x.permute(0, 2, 3, 1)[:, None]
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmpatchcert.core.footprints import Axis, Geometry
-from mmpatchcert.nn.encoder import Block, BlockParts
+from mmpatchcert.nn.encoder import Block, BlockParts, Segments
 from mmpatchcert.nn.precision import DTYPES, computing_in
 
 
@@ -70,10 +71,9 @@ class ViTParts:
         """``[N, tokens, width]``, with their positions."""
         return input_of(self.blocks[0], self.network, images)
 
-    def kept(self, hidden: Tensor) -> Tensor:
-        """``[masks, tokens]``: the tokens outside each of the equal masks ``[masks, H, W]``."""
-        visible = F.pad(~hidden.flatten(1), (self.extra, 0), value=True)
-        return visible.nonzero()[:, 1].view(len(hidden), -1).to(self.stem.weight.device)
+    def visible(self, hidden: Tensor) -> Tensor:
+        """``[masks, tokens]``: which tokens lie outside each of the masks ``[masks, H, W]``."""
+        return F.pad(~hidden.flatten(1), (self.extra, 0), value=True)
 
     def run_blocks(self, tokens: Tensor) -> Tensor:
         for block in self.blocks:
@@ -88,23 +88,42 @@ class MaskedViT:
         self.vit = vit
         self._blocks = cache(lambda name: [Block(part, DTYPES[name]) for part in vit.parts or ()])
 
+    def _run(
+        self, x: Tensor, segments: Segments, precision: str, qkv: Tensor | None = None
+    ) -> Tensor:
+        """The logits of the sequences that make up ``x``."""
+        vit, blocks = self.vit, self._blocks(precision)
+        for block in blocks:
+            keep = vit.extra if block is blocks[-1] and not vit.pooled else None
+            x, qkv = block(x, segments, qkv, keep), None
+        if blocks and not vit.pooled:
+            return vit.head(x.view(-1, vit.extra, x.shape[-1]))
+        logits = []
+        for part, shape in zip(x.split([count * length for count, length in segments]), segments):
+            sequences = part.view(*shape, -1)
+            if not blocks:
+                with computing_in(precision, x.device):
+                    sequences = vit.run_blocks(sequences)
+            logits.append(vit.head(sequences.float()))
+        return torch.cat(logits)
+
+    def of_images(self, images: Tensor, precision: str) -> Tensor:
+        """The logits of whole images."""
+        tokens = self.vit.embed(images)
+        return self._run(tokens.flatten(0, 1), [(len(tokens), tokens.shape[1])], precision)
+
     def of_image(self, tokens: Tensor, precision: str) -> Callable[[Tensor], Tensor]:
         """From masks ``[masks, H, W]`` to logits, for one image's ``[tokens, width]``. The masks share
         only what depends on one token: the embedding, the first norm and the first projection."""
-        vit = self.vit
         projected = cache(lambda: self._blocks(precision)[0].project(tokens))
 
         def logits(hidden: Tensor) -> Tensor:
-            kept, blocks = vit.kept(hidden), self._blocks(precision)
-            if not blocks:
-                with computing_in(precision, tokens.device):
-                    x = vit.run_blocks(tokens[kept])
-                return vit.head(x.float())
-            x = tokens[kept.flatten()]
-            qkv: Tensor | None = projected()[kept.flatten()]
-            for block in blocks:
-                keep = vit.extra if block is blocks[-1] and not vit.pooled else None
-                x, qkv = block(x, [(len(kept), kept.shape[1])], qkv, keep), None
-            return vit.head(x.view(len(kept), -1, x.shape[-1]))
+            visible = self.vit.visible(hidden)
+            lengths, order = visible.sum(1).sort(stable=True)
+            lengths, counts = lengths.unique_consecutive(return_counts=True)
+            kept = visible[order].nonzero()[:, 1].to(tokens.device)
+            qkv = projected()[kept] if self.vit.parts else None
+            segments = list(zip(counts.tolist(), lengths.tolist()))
+            return self._run(tokens[kept], segments, precision, qkv)[order.argsort()]
 
         return logits

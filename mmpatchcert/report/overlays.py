@@ -37,6 +37,12 @@ class _Pen:
         self.label(text, x1, y1, colour)
 
 
+def remarks(result: Mapping[str, Any]) -> list[str]:
+    """What a defense says of a classifier's label."""
+    words = {'verified': 'verified', 'label_certified': 'label certified'}
+    return ['NOT ' * (not result[key]) + word for key, word in words.items() if key in result]
+
+
 def draw(
     pixels: np.ndarray, result: Mapping[str, Any], heat: np.ndarray | None = None
 ) -> np.ndarray:
@@ -58,10 +64,11 @@ def draw(
             pen.box(item['box'], name, PLAIN)
     if result.get('alert'):
         pen.label('ALERT: an object may be hidden', 0, picture.height, ALERT)
-    if 'verified' in result:
-        if result['dissenting_mask']:
+    if 'label' in result:
+        if result.get('dissenting_mask'):
             pen.box(result['dissenting_mask'], 'dissent', ALERT)
-        verdict, colour = ('verified', CERTIFIED) if result['verified'] else ('not verified', ALERT)
+        sure = result.get('label_certified', result.get('verified'))
+        colour = ALERT if result.get('verified') is False else CERTIFIED if sure else PLAIN
         name = (result['class'] or str(result['label'])).split(',')[0]
-        pen.label(f'{name}: {verdict}', 0, picture.height, colour)
+        pen.label(', '.join([name, *remarks(result)]), 0, picture.height, colour)
     return np.ascontiguousarray(np.asarray(picture)[..., ::-1])

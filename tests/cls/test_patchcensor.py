@@ -107,7 +107,12 @@ def test_the_fast_blocks_equal_the_models_own(name):
     )
     torch.testing.assert_close(logits(hidden[:1] & False), model.base(image, mode='tensor'))
     torch.testing.assert_close(
-        logits(hidden), vit.head(vit.run_blocks(vit.embed(image)[0, vit.kept(hidden)]))
+        logits(hidden),
+        vit.head(
+            vit.run_blocks(
+                vit.embed(image)[0, vit.visible(hidden).nonzero()[:, 1].view(len(hidden), -1)]
+            )
+        ),
     )
 
 

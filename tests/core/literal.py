@@ -43,7 +43,38 @@ def placements(geometry, size):
     )
 
 
-def certify(values, geometry, rule, size, box):
+def kind(top, left, size, box, definition='overlap', image=None):
+    x1, y1, x2, y2 = box
+    high, wide = min(top + size[0], y2) - max(top, y1), min(left + size[1], x2) - max(left, x1)
+    if definition == 'overlap':
+        return 'far' if min(high, wide) <= 0 else 'over' if (high, wide) == size else 'close'
+    if definition == 'touch':
+        near = -high <= image[0] / 10 and -wide <= image[1] / 10
+        return 'over' if min(high, wide) > 0 else 'close' if near else 'far'
+    y, x = top + size[0] / 2, left + size[1] / 2
+    distance = max(y1 - y, y - y2, x1 - x, x - x2)
+    return 'over' if distance <= 0 else 'close' if distance <= max(image) * 64 / 416 else 'far'
+
+
+def verdicts(geometry, size, box, survives, definition='overlap'):
+    """For one patch. ``survives`` takes its top and left."""
+    return joint_verdicts(geometry, size, box, lambda at: all(survives(*p) for p in at), definition)
+
+
+def joint_verdicts(geometry, size, box, all_survive, definition):
+    """``all_survive`` takes a list of placements."""
+    sets, possible = {'far': [], 'close': [], 'over': []}, set()
+    for top, left in placements(geometry, size):
+        name = kind(top, left, size, box, definition, geometry.size)
+        sets[name].append((top, left))
+        if 0 <= top <= geometry.size[0] - size[0] and 0 <= left <= geometry.size[1] - size[1]:
+            possible.add(name)
+    anywhere = all_survive(list(placements(geometry, size)))
+    held = {name: anywhere or (name in possible and all_survive(at)) for name, at in sets.items()}
+    return {'anywhere': anywhere, **held}
+
+
+def certify(values, geometry, rule, size, box, count=1, definition='overlap'):
     x1, y1, x2, y2 = box
     y, x = geometry.rows.centres.numpy()[:, None], geometry.cols.centres.numpy()
     inside = (
@@ -62,14 +93,12 @@ def certify(values, geometry, rule, size, box):
             known[lost.tobytes()] = has_cluster(active & inside, rule.clusters)
         return known[lost.tobytes()]
 
-    outcomes = {'far': [], 'close': [], 'over': []}
-    possible = set()
-    for top, left in placements(geometry, size):
-        high, wide = min(top + size[0], y2) - max(top, y1), min(left + size[1], x2) - max(left, x1)
-        kind = 'far' if min(high, wide) <= 0 else 'over' if (high, wide) == size else 'close'
-        if 0 <= top <= geometry.size[0] - size[0] and 0 <= left <= geometry.size[1] - size[1]:
-            possible.add(kind)
-        outcomes[kind].append(survives(corrupted(geometry, top, left, size)))
-    anywhere = all(map(all, outcomes.values()))
-    sets = {name: all(found) if name in possible else anywhere for name, found in outcomes.items()}
-    return {'unpatched': survives(np.zeros(values[:, 0].shape, bool)), 'anywhere': anywhere, **sets}
+    def all_survive(places):
+        hits = np.unique([corrupted(geometry, *at, size) for at in places], axis=0)
+        return all(
+            survives(np.any(chosen, 0))
+            for chosen in itertools.combinations_with_replacement(hits, count)
+        )
+
+    held = joint_verdicts(geometry, size, box, all_survive, definition)
+    return {'unpatched': survives(np.zeros(values[:, 0].shape, bool)), **held}

@@ -51,10 +51,12 @@ def test_detectorguard_matches_its_authors_code(shared):
         for (top, left, bottom, right), expected, decisive in zip(
             saved['boxes'].tolist(), saved['cluster_survives'], saved['decisive']
         ):
-            defeats = evidence.worst_case.defeats(
+            region = evidence.worst_case.region(
                 placements, slice(top, bottom), slice(left, right), evidence.rule.threshold
             )
             survives = (
-                np.zeros_like(expected) if defeats is None else ~defeats[rows][:, cols].numpy()
+                np.zeros_like(expected)
+                if region is None
+                else ~region.defeats[rows][:, cols].numpy()
             )
             assert (survives == expected)[decisive].all()

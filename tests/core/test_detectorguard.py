@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from mmpatchcert import InputError
 from mmpatchcert.core.aggregation import Aggregation, any_class_log_odds, quantise
 from mmpatchcert.core.clusters import ClusterRule
+from mmpatchcert.core.combinations import some_combination_wins
 from mmpatchcert.core.detectorguard import AlertRule, Evidence
 from mmpatchcert.core.footprints import Axis, Geometry
 from mmpatchcert.core.threat import ThreatModel
@@ -45,10 +47,48 @@ def test_the_certifier_equals_a_literal_one():
     seen = Counter()
     for seed in range(36):
         values, geometry, rule, threat, box = scene(seed)
-        fast = Evidence(values, geometry, geometry.size, rule, threat).certify(box)
-        assert fast == literal.certify(values.numpy(), geometry, rule, threat.size, box), seed
+        sets = ('overlap', 'overlap', 'centre', 'touch')[seed % 4]
+        fast = Evidence(values, geometry, geometry.size, rule, threat).certify(box, sets)
+        assert fast == literal.certify(values.numpy(), geometry, rule, threat.size, box, 1, sets), (
+            seed
+        )
         seen[sum(fast.values())] += 1
     assert seen[0] and seen[5] and len(seen) >= 4  # all kinds of outcome were compared
+
+
+@pytest.mark.parametrize(('count', 'scenes'), [(2, 24), (3, 6)])
+def test_several_patches_equal_brute_force(count, scenes):
+    seen, weaker = set(), 0
+    for seed in range(scenes):
+        rng = np.random.default_rng(seed)
+        rows, cols = (5, 6) if count == 2 else (2, 7)
+        if seed % 2:
+            geometry, window = Geometry(tiled(rows, 2, (0, 1)), tiled(cols, 2, (0, 1))), 1
+        else:
+            geometry = Geometry(*(Axis.sliding(2 * n, n, 2, 2) for n in (rows, cols)))
+            window = 1 + seed % 4 // 2
+        values = quantise(torch.tensor(rng.normal(2, 1.5, (1 + seed % 2, 1, rows, cols))))
+        rule = AlertRule(
+            Aggregation(window), ClusterRule(1.5, int(rng.integers(1, 4))), 2 / window, 0.5
+        )
+        box, size = (2, 0, int(rng.integers(7, 13)), int(rng.integers(4, 10))), (2, 2)
+        one, several = (
+            Evidence(values, geometry, geometry.size, rule, ThreatModel(*size, count=n)).certify(
+                box
+            )
+            for n in (1, count)
+        )
+        assert several == literal.certify(values.numpy(), geometry, rule, size, box, count), seed
+        seen.add(sum(several.values()))
+        weaker += one != several
+    assert len(seen) >= 2 and weaker >= 2
+
+
+def test_the_search_over_combinations_misses_no_single_winning_pair():
+    for first, second in itertools.combinations(range(0, 37, 3), 2):
+        both = lambda lost, a=first, b=second: ~(lost[:, a] & lost[:, b])  # noqa: E731
+        assert some_combination_wins(torch.eye(37).bool(), 2, both, chunk=5)
+    assert not some_combination_wins(torch.eye(37).bool(), 2, lambda lost: lost.sum(1) < 3, chunk=5)
 
 
 def around(box, geometry):

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from mmpatchcert.core.masks import Masks
-from mmpatchcert.core.patchcensor import ABSTAIN, Arithmetic, cast_votes, tally
+from mmpatchcert.core.patchcensor import tally
+from mmpatchcert.core.votes import ABSTAIN, Arithmetic, cast_votes
 from tests.core.test_masks import square
 
 MASKS = Masks.covering(square(), (32, 32))

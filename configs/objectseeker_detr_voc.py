@@ -1,0 +1,4 @@
+_base_ = './_base_/detr_voc.py'
+from mmpatchcert import guard
+
+guard(_base_, defense='objectseeker', checkpoint='hf://facebook/detr-resnet-50')

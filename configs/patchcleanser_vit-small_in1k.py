@@ -1,0 +1,4 @@
+_base_ = './patchcensor_vit-small_in1k.py'
+from mmpatchcert import guard
+
+guard(_base_, defense='patchcleanser')

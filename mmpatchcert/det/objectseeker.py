@@ -1,0 +1,115 @@
+"""ObjectSeeker around any single-image box detector."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.structures import InstanceData
+
+from mmpatchcert.core import objectseeker
+from mmpatchcert.det.parts import PartDetector
+from mmpatchcert.det.wrapper import GuardedDetector, finite, with_boxes
+from mmpatchcert.errors import InputError, check_whole
+from mmpatchcert.nn.frame import INPUT_SIZE
+from mmpatchcert.nn.precision import resolve_precision, stated_precision
+from mmpatchcert.registry import MODELS
+
+# By how much a masked box's score must clear the threshold, in log-odds, to count in a certificate.
+MARGINS = {'float32': 1e-3, 'bfloat16': 0.05}
+
+
+@MODELS.register_module()
+class ObjectSeeker(GuardedDetector):
+    """``pred_instances`` holds the base boxes that reach ``score_thr``, and a ``recovered`` box for
+    each group of masked boxes that those do not account for.
+
+    A patch in the ``'input'`` frame is as large, against the image, as it is for DetectorGuard.
+
+    Args:
+        pipeline: The detector's test pipeline, which ``guard()`` passes on.
+        cuts: Along each axis. Each gives two masks.
+        masked_thr: The score threshold behind a mask; ``calibrate`` chooses it.
+        mode: See ``PartDetector``.
+        backbone: Empty. MMDetection's ``init_detector`` needs the key.
+    """
+
+    defense, guarantee = 'objectseeker', 'recovery'
+
+    def __init__(
+        self, detector: Mapping[str, Any], classes: Sequence[str] | Mapping[str, Any], *,
+        pipeline: Sequence[Mapping[str, Any]], cuts: int = 15, masked_thr: float = 0.9,
+        mode: str = 'auto', backbone: Mapping[str, Any] | None = None, **settings: Any,
+    ) -> None:  # fmt: skip
+        if backbone:
+            raise InputError(
+                "ObjectSeeker has no backbone; the detector's is model.detector.backbone."
+            )
+        check_whole('cuts', cuts, 1)
+        if not 0 <= masked_thr < 1:
+            raise InputError(f'masked_thr must be 0 or more and below 1; got {masked_thr}.')
+        super().__init__(detector, classes, **settings)
+        self.threat.require_single('ObjectSeeker')
+        resolve_precision(self.precision, torch.device('cpu'))
+        if type(self.base).__name__ == 'PerfectDetector':
+            raise InputError(
+                'ObjectSeeker needs a detector that looks at pixels, not the perfect one.'
+            )
+        self.pipeline, self.cuts, self.masked_thr, self.mode = pipeline, cuts, masked_thr, mode
+        self.weights_changed()
+
+    def weights_changed(self) -> None:
+        self.detect_in = PartDetector(self.base, self.pipeline, self.mode)
+
+    @property
+    def arithmetic(self) -> str:
+        return resolve_precision(self.precision, self.data_preprocessor.device)
+
+    def _masked(
+        self, image: np.ndarray, scale: Sequence[float], none: InstanceData
+    ) -> InstanceData:
+        """The confident boxes behind every mask, each with the part that it was ``kept`` from."""
+        masked = [none]
+        with stated_precision(self.data_preprocessor.device):
+            for part in objectseeker.kept_parts((image.shape[0], image.shape[1]), self.cuts):
+                found = self.detect_in(image, part, scale, self.arithmetic)
+                found = found[found.scores.double() > self.masked_thr]
+                found.kept = torch.tensor(part).expand(len(found), 4)
+                masked.append(found)
+        return InstanceData.cat(masked)
+
+    def defend(self, image: np.ndarray, output: Any) -> None:
+        size = image.shape[0], image.shape[1]
+        none = torch.zeros(0, 4, dtype=torch.long)
+        masked = self._masked(
+            image,
+            output.get('scale_factor', (1, 1)),
+            InstanceData(bboxes=none.float(), scores=torch.zeros(0), labels=none[:, 0], kept=none),
+        )
+        returned = self.confident(output.base_instances)
+        missed = masked[objectseeker.unheld(masked.bboxes, returned.bboxes.cpu())]
+        boxes, best = objectseeker.merge(missed.bboxes, missed.scores)
+        recovered = boxes, missed.labels[best], missed.scores[best]
+        output.pred_instances = with_boxes(returned, *recovered, 'recovered')
+        every = output.base_instances[finite(output.base_instances)]
+        output.candidates = lambda: with_boxes(every, *recovered, 'recovered')
+
+        lowest = (
+            torch.tensor(self.masked_thr).double().logit() + MARGINS[self.arithmetic]
+        ).sigmoid()
+        sure, patch = masked[masked.scores.double() > lowest], self.threat.size
+        if self.threat.frame == 'input':
+            patch = objectseeker.source_patch(patch, size, INPUT_SIZE)
+        output.evidence = objectseeker.MaskedBoxes(sure.bboxes, sure.kept, size, self.cuts, patch)
+
+    def protocol(self) -> dict[str, Any]:
+        return {
+            **super().protocol(),
+            'cuts': self.cuts,
+            'masked_thr': self.masked_thr,
+            'mode': self.detect_in.mode,
+            'precision': self.arithmetic,
+            'margin': MARGINS[self.arithmetic],
+        }
