@@ -23,7 +23,8 @@ def test_the_figures_follow_the_papers_equations():
     ]
     records = [
         dict(label=1, prediction=prediction, object_share=share,
-             verdicts=[dict(patch=[8, 8], verified=verified), dict(patch=[9, 20], verified=False)])
+             verdicts=[dict(patch=patch, prediction=prediction, verified=flag, certified=flag and prediction == 1)
+                       for patch, flag in (([8, 8], verified), ([9, 20], False))])
         for prediction, verified, share in rows
     ]  # fmt: skip
     results = CertifiedAccuracy().summarise(records)

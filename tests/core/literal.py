@@ -1,5 +1,6 @@
 """DetectorGuard written the slow and obvious way, on scikit-learn's DBSCAN."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -20,11 +21,12 @@ def objectness(evidence, window, mask):
 
 
 def has_cluster(active, rule):
-    cells = np.argwhere(active)
-    return (
-        bool(len(cells))
-        and DBSCAN(rule.eps, min_samples=rule.min_points).fit(cells).labels_.max() >= 0
-    )
+    return _clustered(tuple(map(tuple, np.argwhere(active))), rule.eps, rule.min_points)
+
+
+@functools.cache
+def _clustered(cells, eps, min_points):
+    return bool(cells) and DBSCAN(eps, min_samples=min_points).fit(cells).labels_.max() >= 0
 
 
 def corrupted(geometry, y, x, size):

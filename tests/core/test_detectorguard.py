@@ -56,12 +56,12 @@ def test_the_certifier_equals_a_literal_one():
     assert seen[0] and seen[5] and len(seen) >= 4  # all kinds of outcome were compared
 
 
-@pytest.mark.parametrize(('count', 'scenes'), [(2, 24), (3, 6)])
+@pytest.mark.parametrize(('count', 'scenes'), [(2, 14), (3, 16)])
 def test_several_patches_equal_brute_force(count, scenes):
     seen, weaker = set(), 0
     for seed in range(scenes):
         rng = np.random.default_rng(seed)
-        rows, cols = (5, 6) if count == 2 else (2, 7)
+        rows, cols = (4, 6) if count == 2 else (2, 8)
         if seed % 2:
             geometry, window = Geometry(tiled(rows, 2, (0, 1)), tiled(cols, 2, (0, 1))), 1
         else:
@@ -71,7 +71,10 @@ def test_several_patches_equal_brute_force(count, scenes):
         rule = AlertRule(
             Aggregation(window), ClusterRule(1.5, int(rng.integers(1, 4))), 2 / window, 0.5
         )
-        box, size = (2, 0, int(rng.integers(7, 13)), int(rng.integers(4, 10))), (2, 2)
+        box, size = (
+            (2, 0, int(rng.integers(cols + 2, 2 * cols + 1)), int(rng.integers(4, 10))),
+            (2, 2),
+        )
         one, several = (
             Evidence(values, geometry, geometry.size, rule, ThreatModel(*size, count=n)).certify(
                 box

@@ -14,11 +14,17 @@ def record(truth, boxes, scores, labels, style, alert_above=None, survives=EVERY
     outcomes, found_at = match(boxes, scores, labels, truth, style)
     objects = [
         dict(label=label, ignored=ignored, known_class=True, survives=survives, paper_criterion=[],
-             found_at=score if score > -np.inf else None)
-        for label, ignored, score in zip(truth['labels'], truth['ignored'], found_at)
+             found_at=score if score > -np.inf else None, box=box, **{'class': str(label)})
+        for box, label, ignored, score in zip(truth['boxes'], truth['labels'], truth['ignored'], found_at)
     ]  # fmt: skip
     found = dict(scores=scores, labels=labels, outcomes=outcomes)
-    return dict(score_thr=0.3, alert_above_score=alert_above, objects=objects, detections=found)
+    return dict(
+        size=(70, 70),
+        score_thr=0.3,
+        alert_above_score=alert_above,
+        objects=objects,
+        detections=found,
+    )
 
 
 def random_images(seed):

@@ -1,0 +1,103 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from mmengine.config import Config
+from mmengine.model import BaseModel
+from mmengine.registry import MODELS
+from mmengine.structures import InstanceData
+
+from mmpatchcert import Inferencer, InputError, guard
+from tests import toys
+from tests.det.test_detectorguard import IMAGE, plain  # noqa: F401
+
+
+@MODELS.register_module()
+class Squares(BaseModel):
+    """Finds the red and the blue squares, and imagines one in a narrow input, the surer the narrower."""
+
+    def forward(self, inputs, data_samples=None, mode='predict'):
+        blue, green, red = inputs[0].float()
+        rows = [(0, 0, 3, 3, 0.5 + green[0, 0] / 1000, 0)] if red.shape[1] < 60 else []
+        for label, cells in enumerate((red - green > 100, blue - green > 100)):
+            for start in (0, 104) if red.shape[1] == 208 else (0,):
+                y, x = cells[:, start : start + (104 if red.shape[1] == 208 else 208)].nonzero().T
+                if len(x):
+                    size = 0.7 + (y.max() - y.min()) / 400
+                    rows.append(
+                        (start + x.min(), y.min(), start + x.max() + 1, y.max() + 1, size, label)
+                    )
+        table = torch.tensor(rows).float().view(-1, 6)
+        data_samples[0].pred_instances = InstanceData(
+            bboxes=table[:, :4], scores=table[:, 4], labels=table[:, 5].long()
+        )
+        return data_samples
+
+
+@pytest.fixture
+def seeker(shapes, tmp_path):
+    config = Config.fromfile(toys.write_shapes_config(tmp_path / 'guard.py', shapes))
+    config.model.detector = dict(type='mmengine.Squares')
+    guard(config, 'objectseeker', cuts=7, masked_thr=0.4, patch=16)
+    config.dump(tmp_path / 'seeker.py')
+    return tmp_path / 'seeker.py'
+
+
+def test_calibrate_chooses_both_thresholds_and_results_say_recovery(seeker, tmp_path):
+    assert toys.evaluate(seeker, tmp_path / 'a')['metrics']['extra_box_rate'] == 1
+    toys.run(
+        'calibrate', seeker, '--ann-file', 'train.txt', '--work-dir', tmp_path,
+        '--extra-box-rate', 0.6, '--clean-recall', 0.5,
+    )  # fmt: skip
+    chosen = Config.fromfile(tmp_path / 'guarded.py').model
+    assert 0.5 < chosen.masked_thr < 0.8 < chosen.score_thr
+    results = toys.evaluate(tmp_path / 'guarded.py', tmp_path / 'b', '--ann-file', 'train.txt')
+    metrics, half = results['metrics'], results['breakdowns']['half_covered']['metrics']
+    assert results['protocol']['guarantee'] == 'recovery'
+    assert 0 < metrics['extra_box_rate'] <= 0.6 and metrics['false_alert_rate'] == 0
+    assert (
+        half['certified_recall'] < metrics['certified_recall'] and half['certified_recall_far'] > 0
+    )
+    with pytest.raises(SystemExit, match='not for objectseeker'):
+        toys.run('calibrate', seeker, '--ann-file', 'train.txt', '--false-alert-rate', 0.1)
+    with pytest.raises(SystemExit, match='needs no training'):
+        toys.run('train', seeker)
+
+
+def test_a_box_that_the_detector_misses_is_recovered(seeker):
+    result = Inferencer(seeker, score_thr=1, masked_thr=0.7)(IMAGE)[0]
+    (box,) = result['boxes']
+    assert box['recovered'] and box['region_certified'] and box['box'] == [20, 20, 96, 96]
+    assert not result['alert']
+
+
+@pytest.mark.parametrize(('mode', 'precision'), [('crop', 'bfloat16'), ('blank', 'float32')])
+def test_no_pixel_behind_a_cut_reaches_a_real_detector(plain, mode, precision):  # noqa: F811
+    model = Inferencer(*plain, defense='objectseeker', mode=mode).model
+    model.prepare()
+    other = np.random.default_rng(0).integers(256, size=IMAGE.shape, dtype=np.uint8)
+    mixed = np.concatenate([other[:, :101], IMAGE[:, 101:]], 1)
+    with torch.no_grad():
+        clean, patched, different = (
+            model.detect_in(image, (101, 0, 208, 120), (0.77, 0.77), precision)
+            for image in (IMAGE, mixed, other)
+        )
+    assert len(clean) and torch.equal(clean.bboxes, patched.bboxes)
+    assert torch.equal(clean.scores, patched.scores)
+    assert not torch.equal(clean.scores, different.scores)
+    assert mode == 'blank' or clean.bboxes[:, 0].min() >= 101
+
+
+def test_the_stock_api_returns_the_recovered_boxes(plain):  # noqa: F811
+    from mmdet.apis import inference_detector, init_detector
+
+    config = copy.deepcopy(plain[0])
+    guard(config, 'objectseeker', cuts=1, score_thr=1, masked_thr=0)
+    found = inference_detector(init_detector(config, plain[1], 'coco', 'cpu'), IMAGE).pred_instances
+    assert len(found) and found.recovered.all()
+
+
+def test_the_perfect_detector_is_refused():
+    with pytest.raises(InputError, match='looks at pixels'):
+        Inferencer('detectorguard_perfect_voc', defense='objectseeker')
