@@ -20,11 +20,13 @@ setup(
         'mmpatchcert.configs._base_',
     ],
     package_dir={'mmpatchcert.configs': 'configs'},
-    package_data={'mmpatchcert': ['weights/*.safetensors']},
+    package_data={'mmpatchcert': ['weights/*.safetensors', 'report/*.json', 'report/templates/*']},
     entry_points={'console_scripts': ['mmpatchcert = mmpatchcert.cli.main:main']},
     # mmcv and mmcv-lite write the same folder, so neither is required: that could break a toolbox.
     install_requires=[
         'huggingface_hub',
+        'jinja2',
+        'matplotlib>=3.7',
         'mmdet==3.3.0',
         'mmpretrain==1.2.0',
         'rich',

@@ -11,6 +11,7 @@ from mmengine.registry import Registry
 # needs only one. So each name brings in just its own module.
 HOMES = {
     'CertificationLoop': 'engine.loop',
+    'ReportHook': 'report.evaluation',
     'BagNet': 'engine.backbones',
     'TiledViT': 'engine.backbones',
     'ObjectnessHead': 'det.head',
@@ -51,4 +52,5 @@ MODELS = _child(root.MODELS)
 DATASETS = _child(root.DATASETS)
 TRANSFORMS = _child(root.TRANSFORMS)
 METRICS = _child(root.METRICS)
+HOOKS = _child(root.HOOKS)
 LOOPS = _child(root.LOOPS)

@@ -21,30 +21,30 @@ SIZE_GROUPS = 5
 TOP_SCORES = 5
 
 
-def _figures(verdicts: np.ndarray, among: Any = True) -> dict[str, Any]:
+def _figures(verdicts: np.ndarray) -> dict[str, Any]:
     """``verdicts`` has a row for each image: right, certified, and verified or NaN. A defense that
     recovers the label has no alert, and so no share of verified images."""
     right, certified, quiet = verdicts.T != 0
     figures, alerts = Figures(), ~np.isnan(verdicts[:, 2])
-    figures.add('clean_accuracy', right, among)
-    figures.add('certified_accuracy', certified, among)
-    figures.add('verified_ratio', quiet, alerts & among)
-    figures.add('accuracy_in_verified', right, alerts & quiet & among)
-    figures.add('clean_accuracy_with_alerts', right & quiet, among)
+    figures.add('clean_accuracy', right, True)
+    figures.add('certified_accuracy', certified, True)
+    figures.add('verified_ratio', quiet, alerts)
+    figures.add('accuracy_in_verified', right, alerts & quiet)
+    figures.add('clean_accuracy_with_alerts', right & quiet, True)
     return figures.as_dict()
 
 
-def _by_object_size(verdicts: np.ndarray, shares: np.ndarray) -> dict[str, Any]:
+def _by_object_size(verdicts: np.ndarray, shares: np.ndarray) -> list[dict[str, Any]]:
     """The images that have a box, in groups of equal count from the smallest object up."""
     ranked = shares.argsort(kind='stable')[: (~np.isnan(shares)).sum()]
-    groups = [group for group in np.array_split(ranked, SIZE_GROUPS) if len(group)]
-    return {
-        f'object_size_{number}': {
-            'title': f'Objects of {shares[group[0]]:.0%} to {shares[group[-1]]:.0%} of the image',
-            **_figures(verdicts, np.isin(np.arange(len(shares)), group)),
+    return [
+        {
+            'name': f'{100 * shares[group[0]]:.0f} to {shares[group[-1]]:.0%}',
+            **_figures(verdicts[group]),
         }
-        for number, group in enumerate(groups, 1)
-    }
+        for group in np.array_split(ranked, SIZE_GROUPS)
+        if len(group)
+    ]
 
 
 def _check_label(label: int, classes: int | None, where: Any) -> None:
@@ -99,24 +99,34 @@ class CertifiedAccuracy(RecordMetric):
         }
 
     def summarise(self, records: Iterable[Record]) -> dict[str, Any]:
-        rows, shares = [], []
+        rows, shares, labels = [], [], []
         for record in records:
             verdicts, label = record['verdicts'], record['label']
             rows.append(
                 [[v['prediction'] == label, v['certified'], v.get('verified')] for v in verdicts]
             )
+            labels.append(label)
             shares.append(record['object_share'])
         sizes = np.array(rows, float).swapaxes(0, 1)
-        by_patch = {
-            'patch_{}x{}'.format(*verdict['patch']): {
-                'title': 'A {}x{} patch'.format(*verdict['patch']),
-                **_figures(table),
-            }
-            for verdict, table in zip(verdicts, sizes)
-            if len(verdicts) > 1
+        names = (self.dataset_meta or {}).get('classes')
+        tables = {
+            'class': [
+                {'name': str(names[k] if names else k), **_figures(sizes[0][np.equal(labels, k)])}
+                for k in sorted(set(labels))
+            ],
+            'object_size': _by_object_size(sizes[0], np.array(shares, float)),
+            'patch': [
+                {
+                    'name': '{}x{}'.format(*verdict['patch']),
+                    'value': verdict['patch'],
+                    **_figures(table),
+                }
+                for verdict, table in zip(verdicts, sizes)
+                if len(verdicts) > 1
+            ],
         }
-        breakdowns = by_patch | _by_object_size(sizes[0], np.array(shares, float))
-        return {**_figures(sizes[0]), 'breakdowns': breakdowns}
+        by = {what: table for what, table in tables.items() if table}
+        return {**_figures(sizes[0]), 'breakdowns': {}, 'by': by}
 
     def plain(self, sample: dict[str, Any]) -> dict[str, Any]:
         scores = sample['base_score']

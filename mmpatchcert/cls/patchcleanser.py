@@ -13,7 +13,7 @@ from mmpatchcert.cls.wrapper import Decision, Patch
 from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.core.masks import Masks
 from mmpatchcert.core.patchcleanser import DoubleMasking
-from mmpatchcert.errors import InputError, check_whole
+from mmpatchcert.errors import PatchTooLarge, check_whole
 from mmpatchcert.registry import MODELS
 
 
@@ -40,7 +40,7 @@ class PatchCleanser(MaskingClassifier):
     def make_masks(self, geometry: Geometry, patch: Patch) -> Masks:
         masks = Masks.covering(geometry, patch, self.masks_per_axis)
         if masks.cells(torch.tensor([[0, len(masks) - 1]])).all():
-            raise InputError(
+            raise PatchTooLarge(
                 f'Two masks for a {patch[0]}x{patch[1]} patch would hide the whole input. Choose a '
                 'smaller patch or more masks per axis.'
             )

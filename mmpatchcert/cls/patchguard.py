@@ -41,9 +41,7 @@ class _OnLocalLogits(GuardedClassifier):
                 "does not declare. Use a model of type 'mmpatchcert.LocalClassifier', as "
                 'patchguard_tiled-vit_cifar10 does, or PatchCleanser, which takes any classifier.'
             )
-        if isinstance(self.base.backbone, TiledViT):
-            self.base.backbone.precision = self._precision
-        else:
+        if not isinstance(self.base.backbone, TiledViT):
             self._precision = 'float32'
         self.weights_changed()
 

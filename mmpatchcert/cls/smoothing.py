@@ -15,7 +15,7 @@ from mmpatchcert.core import smoothing
 from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.core.masks import Masks
 from mmpatchcert.core.votes import cast_votes, settle
-from mmpatchcert.errors import InputError, check_whole
+from mmpatchcert.errors import InputError, PatchTooLarge, check_whole
 from mmpatchcert.registry import MODELS
 
 USUAL_WIDTHS = {'band': 2, 'block': 5}
@@ -47,7 +47,7 @@ class Smoothing(MaskingClassifier):
         masks = Masks.keeping(geometry, self.width if self.shape == 'block' else None, self.width)
         unanimous = torch.zeros(len(masks), dtype=torch.long)
         if not smoothing.certify(unanimous, 0, masks, geometry, patch):
-            raise InputError(
+            raise PatchTooLarge(
                 f'A {patch[0]}x{patch[1]} patch can touch more than half of the {self.shape}s of width '
                 f'{self.width}, so nothing could be certified. Choose a smaller patch or width.'
             )

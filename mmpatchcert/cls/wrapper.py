@@ -14,8 +14,9 @@ from torch import Tensor
 from mmpatchcert.core.threat import PatchSize, Resampling, ThreatModel
 from mmpatchcert.engine.checkpoints import read_weights
 from mmpatchcert.engine.wrapper import GuardedModel, build_base, load_whole
-from mmpatchcert.errors import InputError
+from mmpatchcert.errors import InputError, PatchTooLarge
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
+from mmpatchcert.nn.tiled_vit import TiledViT
 from mmpatchcert.shims.inferencer import keep_fields
 
 Patch = tuple[int, int]
@@ -77,6 +78,9 @@ class GuardedClassifier(GuardedModel):
                 f'{type(self).__name__} needs a classifier whose head gives one label for an image.'
             )
         super().__init__(base, checkpoint, unknown)
+        for module in base.modules():
+            if isinstance(module, TiledViT):
+                module.precision = precision
         self.threats, self.resize = threats, resize
         self._precision, self.finetune_from = precision, finetune_from
 
@@ -105,13 +109,26 @@ class GuardedClassifier(GuardedModel):
         if threat.frame == 'input':
             return threat.size
         if self.resize is None or sample is None or 'ori_shape' not in sample:
-            raise InputError("frame='source' needs the test pipeline that guard() made for it.")
+            raise InputError(
+                "frame='source' needs images from files, and the test pipeline that guard() made."
+            )
         scales = sample.get('scale_factor', (1, 1))[::-1]
         height, width = (
             Resampling(side, round(side * scale), **self.resize).touched(pixels)
             for side, scale, pixels in zip(sample.ori_shape, scales, threat.size)
         )
         return height, width
+
+    def _decide(self, image: Tensor, output: Any, threat: ThreatModel) -> Decision:
+        try:
+            return self.decide(image, output, self._input_patch(threat, output))
+        except PatchTooLarge:
+            if threat.frame == 'input':
+                raise
+            # In source pixels that is a fact about this one small image, which keeps its plain label.
+            return Decision(
+                lambda _: False, fields={'verified': False} if self.guarantee == 'alert' else {}
+            )
 
     @torch.no_grad()
     def _certify(self, decision: Decision, label: int) -> bool:
@@ -128,8 +145,7 @@ class GuardedClassifier(GuardedModel):
                 raise InputError(f'{type(self).__name__} needs two classes or more.')
             with self.timed(seconds, 'defense'):
                 decisions = [
-                    self.decide(data['inputs'], output, self._input_patch(threat, output))
-                    for threat in self.threats
+                    self._decide(data['inputs'], output, threat) for threat in self.threats
                 ]
         verdicts = [
             {
@@ -180,5 +196,6 @@ class GuardedClassifier(GuardedModel):
         if mode != 'loss':
             return super().forward(inputs, data_samples, mode)
         self.base_loaded = True  # by training
+        # Augmentation rescales at random, so in training a size always counts input pixels.
         threat = self.threats[int(torch.randint(len(self.threats), ()))]
         return self.loss(inputs, data_samples, threat.size)

@@ -23,7 +23,7 @@ from mmpatchcert.core.clusters import ClusterRule
 from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.core.placements import VERDICTS, Placements
 from mmpatchcert.core.threat import Resampling, ThreatModel
-from mmpatchcert.core.worst_case import WorstCase
+from mmpatchcert.core.worst_case import Region, WorstCase
 from mmpatchcert.errors import InputError
 
 PAPER_ZONE = 16.5  # the paper gives a box every cell whose 33 px receptive field touches it
@@ -152,22 +152,33 @@ class Evidence:
     def certify(self, box: Sequence[float], definition: str = 'overlap') -> dict[str, bool]:
         """For each set of placements: whether any patches in it leave the alert, or a returned box
         that overlaps ``box``. ``'unpatched'`` is the same with no patch, the basis of Max-CR."""
-        (top, bottom), (left, right) = self.zones(self.rule.zone)
-        x1, y1, x2, y2 = box
-        rows, cols = (top >= y1) & (bottom <= y2), (left >= x1) & (right <= x2)
-        return self._verdicts(box, definition, rows, cols)
+        return self._verdicts(box, definition, self._inside(box))
+
+    def weak_spots(self, box: Sequence[float]) -> list[list[int]]:
+        """Boxes around the places where the middle of one patch breaks the certificate."""
+        region = self._inside(box)
+        steps = (self.resize_x.step, self.resize_y.step) if self.threat.frame == 'input' else (1, 1)
+        return [] if region is None else self.placements.outline(region.defeats, steps)
 
     def paper_criterion(self, box: Sequence[float], definition: str = 'overlap') -> dict[str, bool]:
         """For comparison with the paper only. It counts cells outside the object, which a box that
         misses the object can explain, so it promises nothing."""
         rows, cols = self._overlapped(torch.tensor([box], dtype=torch.float64), PAPER_ZONE)
-        return self._verdicts(box, definition, rows[0], cols[0])
+        return self._verdicts(box, definition, self._region(rows[0], cols[0]))
+
+    def _region(self, rows: Tensor, cols: Tensor) -> Region | None:
+        threshold = self.rule.threshold + self.rule.margin
+        return self.worst_case.region(self.placements, _run(rows), _run(cols), threshold)
+
+    def _inside(self, box: Sequence[float]) -> Region | None:
+        """The cells whose zones lie wholly inside the box."""
+        (top, bottom), (left, right) = self.zones(self.rule.zone)
+        x1, y1, x2, y2 = box
+        return self._region((top >= y1) & (bottom <= y2), (left >= x1) & (right <= x2))
 
     def _verdicts(
-        self, box: Sequence[float], definition: str, rows: Tensor, cols: Tensor
+        self, box: Sequence[float], definition: str, region: Region | None
     ) -> dict[str, bool]:
-        threshold = self.rule.threshold + self.rule.margin
-        region = self.worst_case.region(self.placements, _run(rows), _run(cols), threshold)
         if region is None or not self.finite:
             return dict.fromkeys(VERDICTS, False)
         if self.threat.frame == 'input':

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmpatchcert.core.footprints import Axis, Geometry
 from mmpatchcert.core.placements import AxisPlacements
-from mmpatchcert.errors import InputError
+from mmpatchcert.errors import PatchTooLarge
 
 
 def _runs(axis: Axis, patch: int, count: int | None) -> Tensor:
@@ -67,7 +67,7 @@ class Masks:
         if rows.all() and cols.all():
             height, width = geometry.size
             remedy = 'a smaller patch' + ' or more masks per axis' * bool(per_axis)
-            raise InputError(
+            raise PatchTooLarge(
                 f'A mask for a {patch[0]}x{patch[1]} patch would hide the whole {height}x{width} '
                 f'input, and leave no token to vote with. Choose {remedy}.'
             )

@@ -60,10 +60,13 @@ def merge(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     if not len(boxes):
         return boxes, torch.zeros(0, dtype=torch.long)
     holds = torch.cat([_shared(part, boxes) >= LINKED * _areas(boxes) for part in boxes.split(256)])
-    links, groups = holds | holds.T, torch.arange(len(boxes), dtype=torch.int32)
-    while not torch.equal(groups, lowest := torch.where(links, groups, len(boxes)).amin(1)):
-        groups = lowest
-    members = [(groups == group).nonzero()[:, 0] for group in groups.unique()]
+    links, free, members = holds | holds.T, torch.ones(len(boxes), dtype=torch.bool), []
+    while free.any():
+        group = [free.nonzero()[0]]
+        while len(group[-1]):  # breadth first
+            free[group[-1]] = False
+            group.append((links[group[-1]].any(0) & free).nonzero()[:, 0])
+        members.append(torch.cat(group))
     around = [torch.cat([boxes[held, :2].amin(0), boxes[held, 2:].amax(0)]) for held in members]
     return torch.stack(around), torch.stack([held[scores[held].argmax()] for held in members])
 
@@ -98,23 +101,38 @@ class MaskedBoxes:
         reaches = (last > starts.max()) & (first < stops.min())
         return torch.zeros(len(axis.corrupted)).index_add_(0, axis.group, reaches.float()) > 0
 
+    def _defeats(self, box: Sequence[float], cover: float) -> Tensor | None:
+        """``[row groups, column groups]``: where no good mask hides the patch. ``None`` if none is good."""
+        target = torch.tensor([box], dtype=torch.float64)
+        assured = _shared(self.boxes, target)[:, 0] - (1 - HELD) * _areas(self.boxes)
+        good = self.kept[assured > (cover + SLACK) * _areas(target)]
+        if not len(good):
+            return None
+        rows = self._exposed(self.placements.rows, good[:, 1], good[:, 3])
+        return rows[:, None] & self._exposed(self.placements.cols, good[:, 0], good[:, 2])
+
     def certify(
         self, box: Sequence[float], definition: str = 'overlap', cover: float = 0.0
     ) -> dict[str, bool]:
         """For each set of placements: whether every patch in it leaves a returned box that covers more
         than the share ``cover`` of ``box``. ``'unpatched'`` says that some mask shows as much."""
-        target = torch.tensor([box], dtype=torch.float64)
-        assured = _shared(self.boxes, target)[:, 0] - (1 - HELD) * _areas(self.boxes)
-        good = self.kept[assured > (cover + SLACK) * _areas(target)]
-        if not len(good):
+        defeats = self._defeats(box, cover)
+        if defeats is None:
             return dict.fromkeys(VERDICTS, False)
-        rows = self._exposed(self.placements.rows, good[:, 1], good[:, 3])
-        cols = self._exposed(self.placements.cols, good[:, 0], good[:, 2])
-        defeats = rows[:, None] & cols
         return self.placements.verdicts(box, definition, lambda among: bool(defeats[among].any()))
 
+    def weak_spots(self, box: Sequence[float]) -> list[list[int]]:
+        """Boxes around the places where the middle of the patch breaks the certificate."""
+        defeats = self._defeats(box, 0.0)
+        return [] if defeats is None else self.placements.outline(defeats)
 
-def source_patch(patch: tuple[int, int], size: tuple[int, int], long_side: int) -> tuple[int, int]:
-    """The patch that is as large in this image as ``patch`` is once the image has that long side."""
-    height, width = (math.ceil(side * max(size) / long_side) for side in patch)
+
+def source_patch(
+    patch: tuple[int, int], size: tuple[int, int], resized: tuple[int, int]
+) -> tuple[int, int]:
+    """How many source pixels can lie, even in part, under a patch on the resized image."""
+    height, width = (
+        side if source == target else math.ceil(side * source / target) + 1
+        for side, source, target in zip(patch, size, resized)
+    )
     return height, width

@@ -7,8 +7,6 @@ that label. Some window holds all that a patch corrupts, and its vote stays as i
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -25,17 +23,19 @@ class MaskedVotes:
 
     def __init__(self, logits: Tensor, windows: Windows, confidence: float) -> None:
         self.finite = bool(logits.isfinite().all())
-        self.level = math.log(confidence) if confidence else -math.inf
+        self.level = float(torch.tensor(confidence, dtype=torch.float64).logit())
         exact = quantise(logits) - quantise(-logits)
         cells = windows.outside(torch.ones_like(exact[:, :1])).sum(0).clamp(min=1)
         means = (windows.outside(exact).sum(0) / cells).flatten(1)
-        (self.best, self.second), (self.votes, _) = means.log_softmax(0).topk(2, 0)
+        (best, second), (self.votes, _) = means.topk(2, 0)
+        self.leads = best - second
+        self.log_odds = best - means.scatter(0, self.votes[None], -torch.inf).logsumexp(0)
 
     def verified(self, prediction: int) -> bool:
-        dissent = (self.votes != prediction) & (self.best >= self.level)
+        dissent = (self.votes != prediction) & (self.log_odds >= self.level)
         return self.finite and not dissent.any()
 
     def certify(self, label: int, margin: float) -> bool:
         """Whether every patch leaves ``label`` or an alert, with ``margin`` to spare in the logits."""
-        firm = self.best - self.second.clamp(min=self.level) > margin
+        firm = torch.minimum(self.leads, self.log_odds - self.level) > margin
         return self.finite and bool((firm & (self.votes == label)).all())

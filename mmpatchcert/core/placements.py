@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mmpatchcert.core.footprints import Axis, Geometry
@@ -13,11 +15,11 @@ from mmpatchcert.core.footprints import Axis, Geometry
 PLACEMENT_SETS = ('far', 'close', 'over')
 VERDICTS = ('unpatched', 'anywhere', *PLACEMENT_SETS)
 
-# What over and close mean; far is the rest.
+# When a patch is over or close, in DetectorGuard's paper, in its code, and in ObjectSeeker.
 DEFINITIONS = {
-    'overlap': "wholly on the box; partly on it (DetectorGuard's paper)",
-    'centre': "its centre in the box; that centre within 64 input pixels (DetectorGuard's code)",
-    'touch': "partly or wholly on the box; within a tenth of the image's side (ObjectSeeker)",
+    'overlap': 'over an object when it lies wholly on its box, and close when it lies partly on it',
+    'centre': 'over an object when its centre is in the box, and close within 64 input pixels of it',
+    'touch': "over an object when it touches its box, and close within a tenth of the image's side",
 }
 
 
@@ -48,6 +50,12 @@ class AxisPlacements:
         opens = torch.ones(len(offsets), dtype=torch.bool)
         opens[1:] = (corrupted[1:] != corrupted[:-1]).flatten(1).any(1)
         return cls(size, axis.pixels, offsets, opens.cumsum(0) - 1, corrupted[opens])
+
+    @cached_property
+    def middles(self) -> Tensor:
+        """``[groups + 1]``: where the patch's middle lies as each group begins, and after the last."""
+        firsts = F.pad(self.group.bincount().cumsum(0), (1, 0)) + self.offsets[0]
+        return firsts.double() + (self.size - 1) / 2
 
     def relations(
         self, low: float, high: float, definition: str, reach: float, overhanging: bool
@@ -105,6 +113,15 @@ class Placements:
             'close': (close_y & near_x) | (near_y & close_x),
             'over': over_y & over_x,
         }
+
+    def outline(self, groups: Tensor, scale: tuple[float, float] = (1, 1)) -> list[list[int]]:
+        """Boxes that together hold the middles of the placements in ``groups``, scaled by (x, y)."""
+        bands, heights = groups.unique_consecutive(return_counts=True, dim=0)
+        ys = self.rows.middles[F.pad(heights.cumsum(0), (1, 0))] * scale[1]
+        band, ends = F.pad(bands.byte(), (1, 1)).diff().nonzero().view(-1, 2, 2).unbind(-1)
+        xs = self.cols.middles[ends] * scale[0]
+        corners = torch.stack([xs[:, 0], ys[band[:, 0]], xs[:, 1], ys[band[:, 0] + 1]], 1)
+        return corners.round().long().tolist()
 
     def verdicts(
         self, box: Sequence[float], definition: str, defeated: Callable[[Tensor], bool]

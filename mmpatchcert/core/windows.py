@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.core.placements import AxisPlacements
-from mmpatchcert.errors import InputError
+from mmpatchcert.errors import PatchTooLarge
 
 
 def _largest(placements: AxisPlacements) -> Tensor:
@@ -31,7 +31,7 @@ class Windows:
         rows = _largest(AxisPlacements.along(geometry.rows, patch[0]))
         cols = _largest(AxisPlacements.along(geometry.cols, patch[1]))
         if rows.all() and cols.all():
-            raise InputError(
+            raise PatchTooLarge(
                 f'A {patch[0]}x{patch[1]} patch can corrupt every cell of the backbone, so nothing '
                 'could be certified. Choose a smaller patch, or smaller footprints.'
             )

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import mmcv
 import numpy as np
 import torch
 from mmengine.registry import MODELS
@@ -18,6 +19,8 @@ from mmpatchcert.engine.configs import datasets
 from mmpatchcert.engine.inference import ImageModel
 from mmpatchcert.engine.wrapper import GuardedModel, load_whole, weights_hash
 from mmpatchcert.errors import InputError
+
+CROP_SIDE = 256  # each box is stretched to a square, as a classifier's pipeline fails on slivers
 
 
 class Auxiliary:
@@ -66,7 +69,8 @@ class Auxiliary:
         crop = image[top:bottom, left:right]
         if not crop.size:
             return None
-        scores = self.classifier(np.ascontiguousarray(crop, np.uint8)).pred_score
+        square = mmcv.imresize(crop.astype(np.uint8), (CROP_SIDE, CROP_SIDE))
+        scores = self.classifier(square).pred_score
         if len(scores) != len(self.labels):
             raise InputError(
                 f'The auxiliary classifier has {len(scores)} labels, but {len(self.labels)} are named.'
@@ -75,7 +79,8 @@ class Auxiliary:
 
     @torch.no_grad()
     def __call__(self, image: np.ndarray, found: InstanceData) -> InstanceData:
-        self.classifier.model.to(found.bboxes.device)
+        if self.classifier.model.data_preprocessor.device != found.bboxes.device:
+            self.classifier.model.to(found.bboxes.device)
         labels = [self._label(image, box) for box in found.bboxes.tolist()]
         kept = found[found.labels.new_tensor([label is not None for label in labels]).bool()]
         kept.labels = found.labels.new_tensor([label for label in labels if label is not None])

@@ -127,8 +127,10 @@ class CertifiedRecall(RecordMetric):
             'score_thr': sample['score_thr'],
         }
         record['detections'], found_at = self._matched(sample['base_instances'], truth)
-        if 'candidates' in sample:
-            record['defended_detections'], found_at = self._matched(sample['candidates'](), truth)
+        alerting = isinstance(evidence, Evidence)
+        if 'candidates' in sample or not alerting:
+            defended = sample['candidates']() if alerting else sample['pred_instances']
+            record['defended_detections'], found_at = self._matched(defended, truth)
         labelled = zip(*(truth[key].tolist() for key in ('boxes', 'labels', 'ignored')), found_at)
         record['objects'] = [
             {
@@ -141,7 +143,10 @@ class CertifiedRecall(RecordMetric):
             }
             for box, label, ignored, score in labelled
         ]
-        (self._alerting if isinstance(evidence, Evidence) else self._recovering)(sample, record)
+        for item in record['objects']:
+            if item['survives'] and 'anywhere' not in item['survives']:
+                item['weak_spots'] = evidence.weak_spots(item['box'])
+        (self._alerting if alerting else self._recovering)(sample, record)
         return record
 
     def summarise(self, records: Iterable[Record]) -> dict[str, Any]:

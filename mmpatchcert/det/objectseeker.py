@@ -11,9 +11,9 @@ from mmengine.structures import InstanceData
 
 from mmpatchcert.core import objectseeker
 from mmpatchcert.det.parts import PartDetector
-from mmpatchcert.det.wrapper import GuardedDetector, finite, with_boxes
+from mmpatchcert.det.wrapper import GuardedDetector, with_boxes
 from mmpatchcert.errors import InputError, check_whole
-from mmpatchcert.nn.frame import INPUT_SIZE
+from mmpatchcert.nn.frame import INPUT_SIZE, input_size
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
 from mmpatchcert.registry import MODELS
 
@@ -91,17 +91,16 @@ class ObjectSeeker(GuardedDetector):
         returned = self.confident(output.base_instances)
         missed = masked[objectseeker.unheld(masked.bboxes, returned.bboxes.cpu())]
         boxes, best = objectseeker.merge(missed.bboxes, missed.scores)
-        recovered = boxes, missed.labels[best], missed.scores[best]
-        output.pred_instances = with_boxes(returned, *recovered, 'recovered')
-        every = output.base_instances[finite(output.base_instances)]
-        output.candidates = lambda: with_boxes(every, *recovered, 'recovered')
+        output.pred_instances = with_boxes(
+            returned, boxes, missed.labels[best], missed.scores[best], 'recovered'
+        )
 
         lowest = (
             torch.tensor(self.masked_thr).double().logit() + MARGINS[self.arithmetic]
         ).sigmoid()
         sure, patch = masked[masked.scores.double() > lowest], self.threat.size
         if self.threat.frame == 'input':
-            patch = objectseeker.source_patch(patch, size, INPUT_SIZE)
+            patch = objectseeker.source_patch(patch, size, input_size(*size, INPUT_SIZE))
         output.evidence = objectseeker.MaskedBoxes(sure.bboxes, sure.kept, size, self.cuts, patch)
 
     def protocol(self) -> dict[str, Any]:

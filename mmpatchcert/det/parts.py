@@ -28,7 +28,7 @@ class _Rounded(nn.Module):
         self.backbone = copy.deepcopy(backbone)
         for layer in self.backbone.modules():
             if type(layer) is nn.Conv2d:  # once, where autocast would do it for every part
-                layer.to(torch.bfloat16, memory_format=torch.channels_last)
+                layer.bfloat16().to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         with computing_in('bfloat16', images.device):
@@ -43,14 +43,16 @@ class PartDetector:
     Args:
         pipeline: The detector's test pipeline.
         mode: ``'crop'`` the image to the part, or ``'blank'`` the rest. ``'auto'`` crops unless the
-            pipeline stretches images to one shape, which such a detector may rely on.
+            detector may rely on a large input: one that is stretched to a fixed shape, or from whose
+            tokens a two-stage DETR picks its queries.
     """
 
     def __init__(self, detector: Any, pipeline: Sequence[Mapping[str, Any]], mode: str) -> None:
         if mode not in ('auto', 'crop', 'blank'):
             raise InputError(f"mode is 'auto', 'crop' or 'blank'; got {mode!r}.")
         stretches = any(type_name(s) == 'Resize' and not s.get('keep_ratio') for s in pipeline)
-        self.mode = mode if mode != 'auto' else 'blank' if stretches else 'crop'
+        whole = stretches or getattr(detector, 'as_two_stage', False)
+        self.mode = mode if mode != 'auto' else 'blank' if whole else 'crop'
         self.detector = detector
         done = 'Load', 'Inferencer', 'KeepSource'
         rest = [

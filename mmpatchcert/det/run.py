@@ -24,8 +24,9 @@ _CRITERIA = 'survives', 'paper_criterion', 'half_covered'
 
 
 def candidates(record: Record) -> Record:
-    """What the defended detector returns as its score threshold falls."""
-    return record.get('defended_detections', record['detections'])
+    """What the defended detector returns: as its score threshold falls, or if it recovers boxes,
+    at the one threshold that it ran with."""
+    return record.get('defended_detections') or record['detections']
 
 
 def _table(held: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
@@ -69,11 +70,13 @@ class Run:
                     columns[key].append(value)
             for number, point in enumerate(record.get('sweep', ())):
                 swept = self._sweep[number]
-                swept['setting'] = point['parameter'], point['value']
+                swept.update(parameter=point['parameter'], value=point['value'])
                 swept['limits'].append(point['alert_above_score'])
                 swept['survives'] += point['survives']
         self.base, self.defended = np.hstack(columns['base']), np.hstack(columns['defended'])
         self.recovered, self.share = np.array(columns['recovered']), np.array(columns['share'])
+        if len(self.recovered):
+            self.score_thr = 0.0  # every recorded box was returned, a recovered one at any score
         self.image, self.label = (np.array(columns[key], int) for key in ('image', 'label'))
         self.names = dict(zip(columns['label'], columns['class']))
         self.counted = ~np.array(columns['ignored'], bool)
@@ -93,7 +96,7 @@ class Run:
             run = copy.copy(self)
             run.verdicts = {'survives': _table(point['survives'])}
             run._set_limits(point['limits'])
-            yield *point['setting'], run
+            yield point['parameter'], point['value'], run
 
     def mean_ap(self, defended: bool) -> float | None:
         """An image that alerts at some threshold detects nothing there, so each of its boxes enters

@@ -36,6 +36,8 @@ def with_boxes(
     returned: InstanceData, boxes: Tensor, labels: Tensor, scores: Tensor, mark: str
 ) -> InstanceData:
     """Put a defense's own boxes before the detector's. The field ``mark`` tells them apart."""
+    # Under autocast these may be half precision, which would round the defense's boxes too.
+    returned.bboxes, returned.scores = returned.bboxes.float(), returned.scores.float()
     returned[mark] = torch.zeros_like(returned.scores, dtype=torch.bool)
     if not len(boxes):
         return returned
@@ -77,6 +79,8 @@ class GuardedDetector(GuardedModel):
         if not 0 <= score_thr <= 1:
             raise InputError(f'score_thr must be from 0 to 1; got {score_thr}.')
         base = build_base('mmdet', detector, data_preprocessor)
+        if type(getattr(base, 'bbox_head', None)).__name__ == 'SSDHead':
+            base.bbox_head.loss_cls = None  # MMDetection 3.3 reads it to predict, but never sets it
         super().__init__(base, checkpoint, unknown)
         self.threat, self.score_thr, self.precision = threat, score_thr, precision
         self.classes = resolve_classes(classes)

@@ -13,6 +13,7 @@ from mmengine.config import ConfigDict
 import mmpatchcert.engine.checkpoints  # noqa: F401  (inferencers read a checkpoint before any model)
 from mmpatchcert.errors import InputError
 
+_REPORT = {'type': 'mmpatchcert.ReportHook'}
 _AUGMENTS = re.compile(
     'Random|Aug|Albu|Jitter|Distortion|Mosaic|MixUp|Cut[oO]ut|CopyPaste|Expand|Lighting|GaussianBlur'
 )
@@ -79,7 +80,8 @@ def add_certification(config: Any, metric: Mapping[str, Any]) -> None:
     # A checkpoint's weights are already the averaged ones. At test time the hook could only swap an
     # unloaded copy in for weights that the wrapper loaded itself.
     hooks = config.get('custom_hooks') or []
-    config['custom_hooks'] = [hook for hook in hooks if 'EMA' not in type_name(hook)]
+    kept = [hook for hook in hooks if 'EMA' not in type_name(hook) and hook != _REPORT]
+    config['custom_hooks'] = [*kept, dict(_REPORT)]
     imports = (config.get('custom_imports') or {}).get('imports', [])
     imports = [imports] if isinstance(imports, str) else imports
     config['custom_imports'] = {

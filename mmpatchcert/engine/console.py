@@ -33,15 +33,21 @@ LABELS = {
     'accuracy_in_verified': 'Accuracy among verified',
     'clean_accuracy_with_alerts': 'Clean accuracy, alerts as errors',
 }
-# The metrics that a table with a row for each class, size or setting shows.
+# Short names, for tables with a row for each class, size, setting or run.
 COLUMNS = {
+    'ap50_base': 'Plain AP50',
     'ap50': 'AP50',
+    'precision': 'Precision',
     'false_alert_rate': 'False alerts',
     'clean_recall': 'Recall',
+    'certified_recall': 'Anywhere',
     'certified_recall_far': 'Far',
     'certified_recall_close': 'Close',
     'certified_recall_over': 'Over',
     'max_certified_recall': 'Max-CR',
+    'clean_accuracy': 'Clean',
+    'clean_accuracy_with_alerts': 'Clean, alerts as errors',
+    'certified_accuracy': 'Certified',
 }
 
 
@@ -64,7 +70,7 @@ def progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
             print(line, end=end, file=sys.stderr, flush=True)
 
 
-def _percent(value: float | None) -> str:
+def percent(value: float | None) -> str:
     return '-' if value is None else f'{100 * value:.1f}'
 
 
@@ -74,8 +80,8 @@ def _add_rows(table: Table, figures: Mapping[str, Any]) -> None:
             interval, count = figures['intervals'].get(name), figures['counts'].get(name)
             table.add_row(
                 LABELS[name],
-                _percent(figures['metrics'][name]),
-                ' to '.join(map(_percent, interval or ())),
+                percent(figures['metrics'][name]),
+                ' to '.join(map(percent, interval or ())),
                 '/'.join(map(str, count or ())),
             )
 
@@ -88,10 +94,10 @@ def headline(protocol: Mapping[str, Any]) -> str:
 
 
 def _by(what: str, rows: Sequence[Mapping[str, Any]]) -> Table:
-    shown = [name for name in COLUMNS if name in rows[0]['metrics']]
+    shown = [name for name in COLUMNS if name in rows[0]['metrics'] and name != 'certified_recall']
     table = Table(what.replace('_', ' '), *(Column(COLUMNS[n], justify='right') for n in shown))
     for row in rows:
-        table.add_row(Text(row['name']), *(_percent(row['metrics'][name]) for name in shown))
+        table.add_row(Text(row['name']), *(percent(row['metrics'][name]) for name in shown))
     return table
 
 
@@ -114,8 +120,8 @@ def print_results(results: Mapping[str, Any]) -> None:
     seconds = ', '.join(f'{name} {s:.3f}' for name, s in results['seconds_per_image'].items())
     table.caption = f'Seconds per image: {seconds}'
     console = Console()
-    for what, rows in results.get('by', {}).items():
-        if what not in ('class', 'object_size'):  # those are in every result, and long
+    for what, rows in results['by'].items():
+        if what not in ('class', 'object_size'):  # those are long, and in the report
             console.print(_by(what, rows))
     console.print(table)
     for note in protocol['notes']:

@@ -99,6 +99,7 @@ class CertificationLoop(TestLoop):
             **self.metric.protocol(),
             'images': self.size,
             'images_hash': provenance.digest(map(provenance.labelled_image, self._infos())),
+            'labels_hash': provenance.digest(map(provenance.box_labels, self._infos())),
             'settings_hash': provenance.digest(settings),
         }
 

@@ -21,7 +21,12 @@ _LOCATIONS = {
     'config',
     '_scope_',
 }
-_MEANINGS = {'weights_hash': 'weights', 'images_hash': 'data', 'settings_hash': 'settings'}
+_MEANINGS = {
+    'weights_hash': 'weights',
+    'images_hash': 'data',
+    'labels_hash': 'data',
+    'settings_hash': 'settings',
+}
 
 
 def _canonical(value: Any) -> Any:
@@ -38,10 +43,10 @@ def digest(items: Iterable[Any]) -> str:
 
 
 def labelled_image(info: Mapping[str, Any]) -> list[Any]:
-    """An entry of a data set, apart from the folder that it lies in."""
+    """An entry of a data set, apart from the folder that it lies in and the labels of its boxes, which
+    each detector numbers in its own way."""
     objects = [
-        [item.get(key) for key in ('bbox', 'bbox_label', 'ignore_flag')]
-        for item in info.get('instances', ())
+        [item.get(key) for key in ('bbox', 'ignore_flag')] for item in info.get('instances', ())
     ]
     return [
         Path(info.get('img_path') or '').name,
@@ -51,6 +56,10 @@ def labelled_image(info: Mapping[str, Any]) -> list[Any]:
     ]
 
 
+def box_labels(info: Mapping[str, Any]) -> list[int]:
+    return [item.get('bbox_label') for item in info.get('instances', ())]
+
+
 def content_hash(info: Mapping[str, Any]) -> str:
     content = info['img'].tobytes() if 'img' in info else Path(info['img_path']).read_bytes()
     return hashlib.sha256(content).hexdigest()[:16]
@@ -58,7 +67,7 @@ def content_hash(info: Mapping[str, Any]) -> str:
 
 def check_resumable(record: Record, protocol: Mapping[str, Any], dataset: Any) -> None:
     changed = [key for key, value in protocol.items() if record['protocol'].get(key) != value]
-    causes = [_MEANINGS.get(key, key) for key in changed if key != 'notes']
+    causes = list(dict.fromkeys(_MEANINGS.get(key, key) for key in changed if key != 'notes'))
     if not causes and record['image_hash'] != content_hash(dataset.get_data_info(record['index'])):
         causes = [f'data ({record["image"]} has changed)']
     if causes:

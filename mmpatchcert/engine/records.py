@@ -37,6 +37,22 @@ def write_json(path: Path, content: Any) -> None:
     write_atomically(path, [text.encode(errors='backslashreplace'), b'\n'])
 
 
+def read_results(path: Path) -> dict[str, Any]:
+    """A ``results.json``, or the one in a work directory."""
+    path = path / 'results.json' if path.is_dir() else path
+    try:
+        results = json.loads(path.read_bytes())
+        newer = results['format_version'] > FORMAT_VERSION
+        results['protocol']['task'], results['metrics']
+    except FileNotFoundError as error:
+        raise InputError(f'{path} does not exist. Has that evaluation finished?') from error
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f'{path} does not hold the results of an evaluation.') from error
+    if newer:
+        raise InputError(f'{path} was written by a newer mmpatchcert; upgrade it.')
+    return results
+
+
 def json_line(record: Record) -> bytes:
     return json.dumps(record, separators=(',', ':'), allow_nan=False).encode() + b'\n'
 
@@ -66,7 +82,7 @@ class RecordStore:
         return [*self.folder.glob(self.path.name), *sorted(self.folder.glob('records.rank*.jsonl'))]
 
     def set_aside(self) -> None:
-        set_aside([*self._files(), self.folder / 'results.json'])
+        set_aside([*self._files(), self.folder / 'results.json', self.folder / 'report.html'])
 
     def append(self, record: Record, rank: int) -> None:
         path = self.folder / f'records.rank{rank}.jsonl' if rank else self.path

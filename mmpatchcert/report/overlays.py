@@ -20,7 +20,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path(), 'fonts/ttf/DejaVuSans.ttf'), size)
 
 
-class _Pen:
+class Pen:
     def __init__(self, picture: Image.Image) -> None:
         self.canvas, self.size = ImageDraw.Draw(picture), picture.size
         self.font = _font(max(max(picture.size) // 40, 11))
@@ -53,7 +53,7 @@ def draw(
         picture.paste(
             HEAT, mask=Image.fromarray(opacity).resize(picture.size, Image.Resampling.NEAREST)
         )
-    pen = _Pen(picture)
+    pen = Pen(picture)
     for item in reversed(result.get('boxes', ())):
         name = f'{item["class"]} {item["score"]:.2f}'
         if item['flagged']:

@@ -23,7 +23,8 @@ def test_the_figures_follow_the_papers_equations():
     ]
     records = [
         dict(label=1, prediction=prediction, object_share=share,
-             verdicts=[dict(patch=patch, prediction=prediction, verified=flag, certified=flag and prediction == 1)
+             verdicts=[dict(patch=patch, prediction=prediction, verified=flag,
+                            certified=flag and prediction == 1)
                        for patch, flag in (([8, 8], verified), ([9, 20], False))])
         for prediction, verified, share in rows
     ]  # fmt: skip
@@ -36,15 +37,9 @@ def test_the_figures_follow_the_papers_equations():
         'clean_accuracy_with_alerts': [3, 6],
     }
     assert results['intervals']['certified_accuracy'] == pytest.approx([0.1181, 0.8819], abs=1e-4)
-    sections = {name: section['metrics'] for name, section in results['breakdowns'].items()}
-    assert sections['patch_9x20']['accuracy_in_verified'] is None
-    assert [sections[f'object_size_{n}']['certified_accuracy'] for n in range(1, 6)] == [
-        0,
-        0,
-        0,
-        1,
-        1,
-    ]
+    assert results['by']['patch'][1]['metrics']['accuracy_in_verified'] is None
+    sizes = [row['metrics']['certified_accuracy'] for row in results['by']['object_size']]
+    assert sizes == [0, 0, 0, 1, 1]
 
 
 @pytest.mark.parametrize('mode', ['drop', 'erase'])
@@ -62,10 +57,9 @@ def test_fine_tuning_with_masks_ends_in_certified_images(colours, tmp_path, mode
     )
     assert results['counts']['certified_accuracy'] == [6, 6]
     assert results['toolbox_metrics'] == {'accuracy/top1': 100}
-    assert results['protocol']['mode'] == mode and list(results['breakdowns']) == [
-        'patch_8x8',
-        'patch_4x20',
-    ]
+    assert results['protocol']['mode'] == mode
+    assert [row['name'] for row in results['by']['patch']] == ['8x8', '4x20']
+    assert [row['name'] for row in results['by']['class']] == ['blue', 'red']
 
 
 def test_guard_on_the_command_line_equals_the_config_and_the_toolboxs_tool(colours, tmp_path):

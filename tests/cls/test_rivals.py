@@ -89,3 +89,11 @@ def test_patchguard_needs_footprints_and_loads_a_published_bagnet(colours, tmp_p
     model = ImageModel(config).model
     model.load_state_dict(published)
     assert torch.equal(model.base.fc.weight, published['fc.weight'])
+
+
+@pytest.mark.parametrize('defense', ['patchcensor', 'smoothing'])
+def test_an_image_too_small_for_a_source_patch_is_predicted_but_not_certified(
+    colours, tmp_path, defense
+):
+    options = '--guard', defense, '--patch', 39, '--frame', 'source'
+    assert toys.evaluate(colours, tmp_path, *options)['counts']['certified_accuracy'] == [0, 6]

@@ -207,3 +207,18 @@ def test_smoothing_stays_within_a_tile():
     smoothed = geometry.smooth(scores)
     assert smoothed[0, 0, 3, 5] == pytest.approx(scores[0, 0, 3:5, 4:7].mean())
     assert smoothed[0, 0, 3:, 4:].isfinite().all() and smoothed[1, 0, 5:, 6:].isfinite().all()
+
+
+def test_weak_spots_hold_the_middles_of_exactly_the_defeating_placements():
+    compared = 0
+    for seed in range(12):
+        values, geometry, rule, _, box = scene(seed)
+        evidence = Evidence(values, geometry, geometry.size, rule, ThreatModel(3, 5))
+        spots = evidence.weak_spots(box)
+        for top, left in list(literal.placements(geometry, (3, 5)))[::7] if spots else ():
+            lost = torch.tensor(literal.corrupted(geometry, top, left, (3, 5)))[:, None]
+            patched = Evidence(values * ~lost, geometry, geometry.size, rule, ThreatModel(3, 5))
+            marked = any(x1 <= left + 2 < x2 and y1 <= top + 1 < y2 for x1, y1, x2, y2 in spots)
+            assert marked != patched.certify(box)['unpatched']
+            compared += marked
+    assert compared

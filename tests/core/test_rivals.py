@@ -152,3 +152,17 @@ def test_objectseeker_certifies_the_placements_that_a_good_mask_hides(definition
         assert evidence.certify(box, definition) == {'unpatched': bool(len(good)), **expected}
         seen.add(sum(expected.values()))
     assert len(seen) >= 3
+
+
+def test_a_patch_in_the_input_frame_covers_every_source_pixel_under_it():
+    for source, side in itertools.product((97, 304, 500, 1333), (1, 32)):
+        starts = np.arange(416 - side + 1) * source
+        touched = -(-(starts + side * source) // 416) - starts // 416
+        assert (
+            objectseeker.source_patch((side, side), (source, 416), (416, 416))[0] >= touched.max()
+        )
+
+
+def test_patchguard_plus_certifies_at_a_high_confidence():
+    logits = torch.tensor([0.0, 100])[:, None, None].expand(1, 2, 7, 9)
+    assert MaskedVotes(logits, Windows.covering(VIEWS['sliding'], (2, 2)), 0.999).certify(1, 0.05)

@@ -9,6 +9,7 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 
 from mmpatchcert import Inferencer, InputError, guard
+from mmpatchcert.det.wrapper import with_boxes
 from tests import toys
 from tests.det.test_detectorguard import IMAGE, plain  # noqa: F401
 
@@ -63,6 +64,20 @@ def test_calibrate_chooses_both_thresholds_and_results_say_recovery(seeker, tmp_
         toys.run('calibrate', seeker, '--ann-file', 'train.txt', '--false-alert-rate', 0.1)
     with pytest.raises(SystemExit, match='needs no training'):
         toys.run('train', seeker)
+
+
+def test_recovered_boxes_count_as_found_at_any_score(seeker, tmp_path):
+    options = '--guard-options', 'score_thr=1', 'masked_thr=0.7'
+    assert toys.evaluate(seeker, tmp_path, *options)['metrics']['certified_recall_far'] > 0
+
+
+def test_a_half_precision_detector_does_not_round_the_recovered_boxes():
+    none = torch.zeros(0, 4, dtype=torch.bfloat16)
+    returned = InstanceData(bboxes=none, scores=none[:, 0], labels=none[:, 0].long())
+    thin = torch.tensor([[1029.0, 5, 1035, 95]])
+    assert torch.equal(
+        with_boxes(returned, thin, torch.zeros(1), torch.ones(1), 'recovered').bboxes, thin
+    )
 
 
 def test_a_box_that_the_detector_misses_is_recovered(seeker):

@@ -1,0 +1,28 @@
+"""ObjectSeeker with DETR, beside a plain float32 loop over as many blanked images."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from mmpatchcert.cli.main import main
+
+RUNS = {'blanked, float32': ['mode=blank', 'precision=float32'], 'default': ['mode=auto']}
+
+if __name__ == '__main__':
+    parser = argparse.ArgumentParser(description=__doc__, epilog='Other flags go to tools/test.py.')
+    flags, results = parser.parse_known_args()[1], {}
+    for name, options in RUNS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            where = '--work-dir', folder
+            main(['test', 'objectseeker_detr_voc', *flags, *where, '--guard-options', *options])
+            results[name] = json.loads(Path(folder, 'results.json').read_text())
+    slowest = results['blanked, float32']['seconds_per_image']['defense']
+    for name, result in results.items():
+        seconds, counts = result['seconds_per_image'], result['counts']
+        recalls = [counts[f'certified_recall_{where}'][0] for where in ('far', 'close', 'over')]
+        print(
+            f'{name}: {seconds["defense"]:.1f} s, {slowest / seconds["defense"]:.1f}x; certification '
+            f'{seconds["certification"] / seconds["defense"]:.2%} of that; far, close and over '
+            f'{recalls} of {counts["certified_recall"][1]} objects'
+        )
