@@ -4,4 +4,4 @@ from mmpatchcert import guard
 
 guard(_base_, defense='smoothing')
 
-train_cfg = dict(max_epochs=12)
+train_cfg = dict(max_epochs=8)

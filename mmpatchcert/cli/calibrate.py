@@ -62,7 +62,8 @@ def _objectseeker(config: Any, examples: list, args: argparse.Namespace) -> None
 
 def run(args: argparse.Namespace) -> None:
     from mmpatchcert.det.calibration import calibrate, write_config
-    from mmpatchcert.det.examples import from_dataset, from_folder
+    from mmpatchcert.det.examples import from_folder
+    from mmpatchcert.engine.inference import entries
 
     if bool(args.images) == bool(args.ann_file):
         raise InputError(
@@ -80,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         other = copy.deepcopy(config)
         options.set_data(other, 'test', None, args.ann_file)
-        examples = from_dataset(other, 'test')
+        examples = entries(other, 'test')
     if seeker:
         _objectseeker(config, examples[: args.limit], args)
         return

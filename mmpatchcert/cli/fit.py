@@ -23,9 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmpatchcert.det.examples import from_dataset, from_folder, shuffled
+    from mmpatchcert.det.examples import from_folder, shuffled
     from mmpatchcert.det.training import hold_out, train_objectness
     from mmpatchcert.engine.console import notice
+    from mmpatchcert.engine.inference import entries
 
     if args.images and args.ann_file:
         raise InputError('Give either --images or --ann-file, not both.')
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         examples = from_folder(args.images)
     else:
         options.set_data(config, 'train', args.data_root, args.ann_file)
-        examples = from_dataset(config, 'train')
+        examples = entries(config, 'train')
     limit = args.limit or LIMIT
     if len(examples) > limit:
         notice(

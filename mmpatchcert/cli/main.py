@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Sequence
 
 from mmpatchcert import __version__
-from mmpatchcert.cli import calibrate, demo, doctor, fit, leaderboard, predict, test, train
+from mmpatchcert.cli import attack, calibrate, demo, doctor, fit, leaderboard, predict, test, train
 from mmpatchcert.errors import InputError
 
-COMMANDS = demo, test, train, fit, calibrate, predict, leaderboard, doctor
+COMMANDS = demo, test, train, fit, calibrate, predict, attack, leaderboard, doctor
 _TOOLBOX = r'(mmcv|mmdet|mmengine|mmpretrain|pkg_resources|torch\.jit|torch\.functional)'
 
 

@@ -26,14 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _train_objectness(config: Any, args: argparse.Namespace) -> None:
-    from mmpatchcert.det.examples import from_dataset
     from mmpatchcert.det.training import hold_out, train_objectness
+    from mmpatchcert.engine.inference import entries
 
-    examples = from_dataset(config, 'train')[: args.limit]
+    examples = entries(config, 'train')[: args.limit]
     if args.calibration_file:
         other = copy.deepcopy(config)
         options.set_data(other, 'train', None, args.calibration_file)
-        held_out = from_dataset(other, 'train')[: args.limit]
+        held_out = entries(other, 'train')[: args.limit]
     else:
         examples, held_out = hold_out(examples)
     work_dir = Path(config.work_dir)

@@ -105,7 +105,7 @@ class GuardedClassifier(GuardedModel):
         bare = {name.removeprefix('model.'): value for name, value in weights.items()}
         return bare if bare.keys() == self.base.state_dict().keys() else weights
 
-    def _input_patch(self, threat: ThreatModel, sample: Any) -> Patch:
+    def input_patch(self, threat: ThreatModel, sample: Any) -> Patch:
         if threat.frame == 'input':
             return threat.size
         if self.resize is None or sample is None or 'ori_shape' not in sample:
@@ -121,7 +121,7 @@ class GuardedClassifier(GuardedModel):
 
     def _decide(self, image: Tensor, output: Any, threat: ThreatModel) -> Decision:
         try:
-            return self.decide(image, output, self._input_patch(threat, output))
+            return self.decide(image, output, self.input_patch(threat, output))
         except PatchTooLarge:
             if threat.frame == 'input':
                 raise

@@ -12,6 +12,7 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmpatchcert.core.aggregation import quantise
 from mmpatchcert.core.detectorguard import Evidence
 from mmpatchcert.det import alerts
 from mmpatchcert.det.auxiliary import Auxiliary
@@ -96,7 +97,7 @@ class DetectorGuard(GuardedDetector):
         """The evidence in a BGR image, and the local logits that it comes from. It is not ``sound`` if
         the detector gave a non-finite value."""
         logits, geometry = self.predictor.local_logits(image)
-        values = self.predictor.head.evidence(logits, self.foreground, geometry)
+        values = quantise(self.predictor.head.scores(logits, self.foreground, geometry))
         rule = dataclasses.replace(self.rule, margin=self.predictor.margin)
         size, sound = (image.shape[0], image.shape[1]), sound and bool(logits.isfinite().all())
         return Evidence(values, geometry, size, rule, self.threat, sound), logits

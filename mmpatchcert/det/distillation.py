@@ -72,7 +72,7 @@ class Distiller(BaseModel):
         self.projection = nn.Linear(student.backbone.out_channels, teacher.backbone.out_channels)
 
     def forward(self, inputs: Any, data_samples: Any = None, mode: str = 'loss') -> Any:
-        images = torch.stack(inputs).contiguous(memory_format=torch.channels_last)
+        images = torch.stack(inputs)
         wanted = torch.stack(data_samples).float()
         with computing_in(resolve_precision('auto', images.device), images.device):
             cells = self.student.backbone(images)[:, 0].permute(0, 3, 1, 2)

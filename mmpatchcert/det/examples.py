@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.registry import DATASETS, init_default_scope
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmpatchcert.det.transforms import annotations_of
 from mmpatchcert.det.wrapper import finite
-from mmpatchcert.engine.configs import datasets
 from mmpatchcert.engine.console import progress
 from mmpatchcert.engine.images import list_files, read_image
 from mmpatchcert.engine.inference import ImageModel
@@ -25,26 +23,6 @@ from mmpatchcert.nn.frame import to_input
 Example = dict[str, Any]
 SURE_SCORE = 0.5  # a model's box below this teaches neither "object" nor "background"
 DOUBTFUL = -1  # the label of such a box
-
-
-def from_dataset(config: Any, split: str) -> list[Example]:
-    """Every image of a split, those with no objects too."""
-    init_default_scope('mmdet')
-    examples: list[Example] = []
-    for settings in datasets(config, split):
-        try:
-            dataset = DATASETS.build(
-                {**settings, 'pipeline': [], 'filter_cfg': None, 'test_mode': True}
-            )
-        except FileNotFoundError as error:
-            raise InputError(
-                f'The {split} data is missing: {error}. Say where it is with --data-root and '
-                '--ann-file, or give a folder with --images.'
-            ) from error
-        examples += map(dataset.get_data_info, range(len(dataset)))
-    if not examples:
-        raise InputError(f'The config has no {split} images.')
-    return examples
 
 
 def from_folder(folder: str) -> list[Example]:

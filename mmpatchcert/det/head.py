@@ -1,4 +1,4 @@
-"""The head that turns a backbone's cells into local logits, and those into evidence."""
+"""The head that turns a backbone's cells into local logits, and those into scores."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmpatchcert.core.aggregation import any_class_log_odds, quantise
+from mmpatchcert.core.aggregation import any_class_log_odds
 from mmpatchcert.core.detectorguard import PAPER_ZONE
 from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.errors import InputError
@@ -50,11 +50,11 @@ class ObjectnessHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return self.fc(features if self.hidden is None else self.hidden(features).relu())
 
-    def evidence(self, logits: Tensor, foreground: Tensor, geometry: Geometry) -> Tensor:
+    def scores(self, logits: Tensor, foreground: Tensor, geometry: Geometry) -> Tensor:
         """From ``[views, classes + 1, H, W]``. Classes outside the mask count as background."""
         pooled = self.kind == 'any_class'
         scores = any_class_log_odds(logits, foreground) if pooled else logits[:, foreground]
-        return quantise(geometry.smooth(scores) if self.smooth else scores)
+        return geometry.smooth(scores) if self.smooth else scores
 
     def region_loss(
         self, logits: Tensor, geometry: Geometry, boxes: Tensor, labels: Tensor

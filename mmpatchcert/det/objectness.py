@@ -35,7 +35,7 @@ _PAPER: dict[str, dict] = {
     'rule': {'window': 8, 'masking': False, 'eps': 3, 'min_points': 24, 'zone': 16.5},
 }
 _TILED: dict[str, dict] = {
-    'head': {'hidden': 384, 'evidence': 'any_class', 'smooth': True},
+    'head': {'hidden': 768, 'evidence': 'any_class', 'smooth': True},
     'rule': {'window': 1, 'masking': False, 'eps': 1.5, 'min_points': 2, 'zone': 16},
 }
 

@@ -18,7 +18,10 @@ from mmpatchcert.nn.bagnet import split_published
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parents[1] / 'weights'
-PRESETS = {'default': SHIPPED / 'tiled-vit_voc.safetensors'}
+PRESETS = {
+    name: SHIPPED / f'{name}.safetensors'
+    for name in ('fast', 'default', 'strong', 'bagnet', 'coco')
+}
 
 Weights = dict[str, Tensor]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -16,6 +17,8 @@ class Recipe:
         pretrained: A BagNet checkpoint to start from.
         distil: Teach a BagNet from the tiled ViT, one crop of each image in an epoch, instead of with
             the paper's loss.
+        tilings: The views that a tiled ViT's head learns from, if not those that it will run on. Larger
+            tiles among them make a better head for small ones too.
     """
 
     epochs: float = 20
@@ -24,6 +27,7 @@ class Recipe:
     lr: float = 1e-3
     pretrained: str | None = None
     distil: bool = False
+    tilings: Sequence[Sequence[int]] | None = None
 
 
 HEAD_RECIPE = Recipe(epochs=2, lr=2e-3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,19 @@ from mmpatchcert.det.objectness import ObjectnessPredictor
 from mmpatchcert.det.recipe import Recipe
 from mmpatchcert.engine.console import progress
 from mmpatchcert.nn.feature_cache import cached_features
+from mmpatchcert.nn.precision import computing_in, resolve_precision
+from mmpatchcert.nn.tiled_vit import TiledViT
 
-MAX_CELLS = 1_500_000  # held in memory: 1.2 GB at ViT-S's width
-WANTED_VIEWS = 600  # with fewer images than this, each is seen through several views
+MAX_CELLS = 3_000_000  # held in memory: 2.3 GB at ViT-S's width
+WANTED_VIEWS = 600  # each image is seen through one view of every tile size, or more to reach this
 BATCH_CELLS = 1024
 MIN_STEPS = 1000
 RIM = 12  # cells within this many pixels outside a box show a bit of it, so are not background
 SMALL_OBJECT_POWER = 0.5
 # The threshold is set by the few most object-like cells of background, so all of these tame that tail.
 BACKGROUND_WEIGHT = 5.0
-NOISE = 0.6  # added to the standardised features
-WEIGHT_DECAY = 1.0
+NOISE = 0.8  # added to the standardised features
+WEIGHT_DECAY = 0.5
 
 
 def cell_targets(
@@ -46,13 +49,16 @@ def cell_targets(
 
 
 def _draw_cells(
-    predictor: ObjectnessPredictor, examples: Sequence[Example], folder: Path
+    predictor: ObjectnessPredictor, backbone: TiledViT, examples: Sequence[Example], folder: Path
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Features, classes and weights. Where not all cells fit, heavy ones are likelier to be kept,
     and the weights make up for that."""
-    backbone: Any = predictor.backbone
-    views = len(backbone.tilings)
-    each = min(-(-WANTED_VIEWS // len(examples)), views)
+    sizes = defaultdict(list)
+    for view, tiling in enumerate(backbone.tilings):
+        sizes[tiling[:2]].append(view)
+    repeats = -(-WANTED_VIEWS // (len(examples) * len(sizes)))
+    turns = [(views, turn) for views in sizes.values() for turn in range(min(repeats, len(views)))]
+    each = len(turns)
     quota = min(
         MAX_CELLS / (len(examples) * each), (predictor.input_size / backbone.token + 1) ** 2
     )
@@ -63,8 +69,9 @@ def _draw_cells(
         geometry = backbone.geometry(*pixels.shape[1:])
         targets, weight = cell_targets(geometry, boxes, labels, len(predictor.classes))
         chance = (weight * quota / weight.sum().clamp(min=1e-9)).clamp(max=1)
-        for view in range(number, number + each):
-            cells = cached_features(backbone, pixels.to(predictor.device), view % views, folder)
+        for views, turn in turns:
+            view = views[(number + turn) % len(views)]
+            cells = cached_features(backbone, pixels.to(predictor.device), view, folder)
             kept = (torch.rand_like(chance) < chance).nonzero()[: len(features) - held, 0]
             features[held : held + len(kept)] = cells.flatten(0, 1)[kept]
             classes.append(targets[kept])
@@ -85,12 +92,14 @@ def fit_head(
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     shares = weights.double().cumsum(0)
     by_class = F.pad(torch.ones(head.fc.out_features - 1), (0, 1), value=BACKGROUND_WEIGHT)
+    noise = NOISE * torch.randn(8 * BATCH_CELLS, len(mean), device=device)  # quicker to draw from
     for _ in progress(range(steps), steps, 'Training'):
         batch = torch.searchsorted(shares, torch.rand(BATCH_CELLS).double() * shares[-1])
         inputs = (features[batch].to(device, torch.float32) - mean) / spread
         optimiser.zero_grad()
-        logits = head(inputs + NOISE * torch.randn_like(inputs))
-        F.cross_entropy(logits, classes[batch].to(device), by_class.to(device)).backward()
+        with computing_in(resolve_precision('auto', device), device):
+            logits = head(inputs + noise[torch.randint(len(noise), (BATCH_CELLS,))])
+        F.cross_entropy(logits.float(), classes[batch].to(device), by_class.to(device)).backward()
         optimiser.step()
         schedule.step()
     first = head.hidden or head.fc
@@ -103,4 +112,6 @@ def train_head(
     predictor: ObjectnessPredictor, examples: Sequence[Example], recipe: Recipe, folder: Path
 ) -> None:
     """``folder`` keeps the features, so that a second training skips the backbone."""
-    fit_head(predictor.head, *_draw_cells(predictor, examples, folder), recipe)
+    own: Any = predictor.backbone
+    backbone = TiledViT(own.model, recipe.tilings or own.tilings, own.precision, own.pretrained)
+    fit_head(predictor.head, *_draw_cells(predictor, backbone, examples, folder), recipe)

@@ -39,10 +39,11 @@ def _untrained(config: Any) -> Any:
     model = config['model']
     source = objectness_source(model.pop('objectness', None), model.get('backbone'))
     stored = read_objectness(source)[1] if source else {}
+    own_views = 'tilings' in (model.get('backbone') or {})
     model.update(
         describe(stored, **{part: model.get(part) for part in ('backbone', 'head', 'rule')})
     )
-    recipe = stored.get('training', {}).get('recipe', {})
+    recipe = stored.get('training', {}).get('recipe', {}) | ({'tilings': None} if own_views else {})
     config['objectness_recipe'] = {**recipe, **(config.get('objectness_recipe') or {})}
     return config
 

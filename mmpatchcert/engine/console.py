@@ -32,6 +32,12 @@ LABELS = {
     'verified_ratio': 'Verified',
     'accuracy_in_verified': 'Accuracy among verified',
     'clean_accuracy_with_alerts': 'Clean accuracy, alerts as errors',
+    'attack_success_base': 'Attack success without the defense',
+    'attack_success_defended': 'Attack success with the defense',
+    'robust_base': 'Withstood without the defense',
+    'robust_defended': 'Withstood or alerted with it',
+    'certified': 'Certified',
+    'certified_broken': 'Certificates broken',
 }
 # Short names, for tables with a row for each class, size, setting or run.
 COLUMNS = {
@@ -108,11 +114,11 @@ def print_results(results: Mapping[str, Any]) -> None:
     for heading in ('%', '95% interval', 'Count'):
         table.add_column(heading, justify='right')
     _add_rows(table, results)
-    for section in results['breakdowns'].values():
+    for section in results.get('breakdowns', {}).values():
         table.add_section()
         table.add_row(Text(section['title'], style='bold'))
         _add_rows(table, section)
-    if results['toolbox_metrics']:
+    if results.get('toolbox_metrics'):
         table.add_section()
         table.add_row(Text("The toolbox's metrics, without the defense", style='bold'))
         for name, value in results['toolbox_metrics'].items():
@@ -120,7 +126,7 @@ def print_results(results: Mapping[str, Any]) -> None:
     seconds = ', '.join(f'{name} {s:.3f}' for name, s in results['seconds_per_image'].items())
     table.caption = f'Seconds per image: {seconds}'
     console = Console()
-    for what, rows in results['by'].items():
+    for what, rows in results.get('by', {}).items():
         if what not in ('class', 'object_size'):  # those are long, and in the report
             console.print(_by(what, rows))
     console.print(table)

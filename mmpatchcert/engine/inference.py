@@ -1,4 +1,4 @@
-"""A defended model with its test pipeline, for images that come from no data set."""
+"""A defended model with its test pipeline, for use outside a runner."""
 
 from __future__ import annotations
 
@@ -10,11 +10,30 @@ import numpy as np
 from mmengine.dataset import Compose
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS, init_default_scope
+from mmengine.registry import DATASETS, MODELS, init_default_scope
 
 from mmpatchcert.engine.configs import datasets, type_name
 from mmpatchcert.engine.images import read_image
 from mmpatchcert.engine.wrapper import GuardedModel
+from mmpatchcert.errors import InputError
+
+
+def entries(config: Any, split: str, limit: int | None = None) -> list[dict[str, Any]]:
+    """What a split's data set knows of each image, those with no objects too."""
+    init_default_scope(config.get('default_scope') or 'mmengine')
+    found: list[dict[str, Any]] = []
+    for settings in datasets(config, split):
+        unfiltered = {'filter_cfg': None} if 'filter_cfg' in settings else {}
+        try:
+            dataset = DATASETS.build({**settings, **unfiltered, 'pipeline': [], 'test_mode': True})
+        except FileNotFoundError as error:
+            raise InputError(
+                f'The {split} data is missing: {error}. Say where it is with --data-root and --ann-file.'
+            ) from error
+        found += map(dataset.get_data_info, range(len(dataset))[:limit])
+    if not found:
+        raise InputError(f'The config has no {split} images.')
+    return found[:limit]
 
 
 class ImageModel:

@@ -82,7 +82,8 @@ class RecordStore:
         return [*self.folder.glob(self.path.name), *sorted(self.folder.glob('records.rank*.jsonl'))]
 
     def set_aside(self) -> None:
-        set_aside([*self._files(), self.folder / 'results.json', self.folder / 'report.html'])
+        others = 'results.json', 'report.html', 'patched'
+        set_aside([*self._files(), *(self.folder / name for name in others)])
 
     def append(self, record: Record, rank: int) -> None:
         path = self.folder / f'records.rank{rank}.jsonl' if rank else self.path

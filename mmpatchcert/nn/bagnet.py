@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -22,20 +23,25 @@ class _Bottleneck(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(inputs, width, 1, bias=False)
         self.bn1 = nn.BatchNorm2d(width)
-        self.conv2 = nn.Conv2d(width, width, kernel, stride, bias=False)
+        # oneDNN corrupts memory in the gradient of a narrow, strided 1x1 convolution on channels last.
+        # Such layers get every second pixel instead, which is the same.
+        self.stride, self.skip = stride, stride if kernel == 1 else 1
+        self.conv2 = nn.Conv2d(width, width, kernel, stride // self.skip, bias=False)
         self.bn2 = nn.BatchNorm2d(width)
         self.conv3 = nn.Conv2d(width, 4 * width, 1, bias=False)
         self.bn3 = nn.BatchNorm2d(4 * width)
         self.downsample: nn.Module = nn.Identity()
         if stride > 1 or inputs != 4 * width:
-            projection = nn.Conv2d(inputs, 4 * width, 1, stride, bias=False)
+            projection = nn.Conv2d(inputs, 4 * width, 1, bias=False)
             self.downsample = nn.Sequential(projection, nn.BatchNorm2d(4 * width))
 
     def forward(self, x: Tensor) -> Tensor:
-        branch = self.bn1(self.conv1(x)).relu_()
+        branch = self.bn1(self.conv1(x)).relu_()[..., :: self.skip, :: self.skip]
         branch = self.bn3(self.conv3(self.bn2(self.conv2(branch)).relu_()))
         height, width = branch.shape[-2:]
-        return branch.add_(self.downsample(x)[..., :height, :width]).relu_()
+        return branch.add_(
+            self.downsample(x[..., :: self.stride, :: self.stride])[..., :height, :width]
+        ).relu_()
 
 
 class BagNet(ViewBackbone):
@@ -77,7 +83,7 @@ class BagNet(ViewBackbone):
 
     def forward(self, images: Tensor) -> Tensor:
         short_y, short_x = (max(self.receptive_field - side, 0) for side in images.shape[-2:])
-        x = F.pad(images, (0, short_x, 0, short_y))
+        x = F.pad(images, (0, short_x, 0, short_y)).contiguous(memory_format=torch.channels_last)
         # Nothing lies between the first two convolutions, and as one they read 3 channels, not many.
         stem = F.conv2d(self.conv2.weight, self.conv1.weight.transpose(0, 1))
         x = self.bn1(F.conv2d(x, stem)).relu_()

@@ -83,4 +83,5 @@ class Block:
             parts = zip(x.split(sizes), segments)
             x = torch.cat([part.view(*shape, -1)[:, :keep].flatten(0, 1) for part, shape in parts])
         x = self.proj(mixed[0] if len(mixed) == 1 else torch.cat(mixed)).float().add_(x)
-        return x.add_(self.fc2(self.act(self.fc1(self.parts.norm2(x)))))
+        change = self.fc2(self.act(self.fc1(self.parts.norm2(x))))
+        return x + change if x.requires_grad else x.add_(change)

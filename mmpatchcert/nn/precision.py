@@ -105,4 +105,8 @@ class FrozenLinear:
             self.product = _onednn_product
 
     def __call__(self, x: Tensor) -> Tensor:
+        if (
+            x.requires_grad and self.weight.is_mkldnn
+        ):  # for attacks; oneDNN's product has no gradient
+            return _product(x.to(self.weight.dtype), self.weight.to_dense(), self.bias, self.gelu)
         return self.product(x.to(self.weight.dtype), self.weight, self.bias, self.gelu)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmpatchcert.engine.console import COLUMNS, percent
+from mmpatchcert.errors import InputError
 
 Results = Mapping[str, Any]
 
@@ -85,6 +86,9 @@ def _board(named: Sequence[tuple[str, Results]], remark: str) -> Board:
 
 def measured(named: Sequence[tuple[str, Results]]) -> list[Board]:
     """For each task, the largest group of comparable runs, then the others with why they stand apart."""
+    for name, run in named:
+        if run['protocol']['task'] not in SHOWN:
+            raise InputError(f'{name} holds an attack, but the leaderboard ranks evaluations.')
     boards = []
     for task in SHOWN:
         groups = defaultdict(list)

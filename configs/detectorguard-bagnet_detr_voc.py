@@ -1,0 +1,4 @@
+_base_ = './detectorguard_detr_voc.py'
+from mmpatchcert import guard
+
+guard(_base_, objectness='bagnet')

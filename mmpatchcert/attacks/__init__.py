@@ -1,0 +1,1 @@
+"""Patch attacks on callables, which audit the certificates."""
