@@ -64,19 +64,24 @@ def certification() -> None:
 def objectness(paths: list) -> None:
     from utils.bagnet import bagnet33
 
-    bagnet, model = (
-        bagnet33(aggregation='none').eval(),
-        Inferencer('detectorguard_perfect_voc').model,
-    )
-    letterbox, times = torch.randn(1, 3, 416, 416), []
-    for image in map(read_image, [paths[0], *paths]):
-        times.append([timed(bagnet, letterbox)[0], timed(model.observe, image)[0]])
-    slow, fast = np.mean(times[1:], 0)
-    print(f'objectness: BagNet-33 {slow:.3f} s, ours {fast:.3f} s, {fast / slow:.2f} of it')
+    bagnet, letterbox = bagnet33(aggregation='none').eval(), torch.randn(1, 3, 416, 416)
+    names = 'fast', 'default', 'strong', 'bagnet'
+    passes = [Inferencer('detectorguard_perfect_voc', objectness=n).model.observe for n in names]
+    times = [
+        [timed(bagnet, letterbox)[0], *(timed(observe, image)[0] for observe in passes)]
+        for image in map(read_image, [paths[0], *paths])
+    ]
+    slow, *ours = np.mean(times[1:], 0)
+    print(f"The authors' BagNet-33: {slow:.3f} s")
+    for name, seconds in zip(names, ours):
+        print(f'{name}: {seconds:.3f} s, {seconds / slow:.2f} of it')
 
 
 if __name__ == '__main__':
-    args = parser_with_peer(__doc__, 'inspire-group/DetectorGuard').parse_args()
+    parser = parser_with_peer(__doc__, 'inspire-group/DetectorGuard')
+    parser.add_argument('--no-certification', action='store_true', help='time only the objectness')
+    args = parser.parse_args()
     with torch.no_grad():
         objectness(random.Random(0).sample(list_files(args.images), args.count))
-        certification()
+        if not args.no_certification:
+            certification()

@@ -2,10 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
+import skimage.data
 import torch
 from mmengine.config import Config
 
-from mmpatchcert import InputError
+from mmpatchcert import Inferencer, InputError
 from mmpatchcert.det.calibration import choose_threshold, reachable_rate
 from mmpatchcert.det.objectness_file import PRESETS, read_objectness
 from mmpatchcert.engine.config_files import read_config
@@ -13,6 +14,7 @@ from mmpatchcert.engine.inference import ImageModel
 from mmpatchcert.nn.bagnet import BagNet
 from tests import toys
 
+CAT = skimage.data.chelsea()[..., ::-1].copy()
 SMALL_TILED = dict(
     type='mmpatchcert.TiledViT',
     model='test_vit',
@@ -126,8 +128,30 @@ def test_the_chosen_threshold_gives_new_images_the_target_rate():
         reachable_rate(1.5, 1000)
 
 
-def test_the_shipped_head_says_how_it_was_made():
-    _, stored = read_objectness('default')
-    assert len(stored['classes']) == 20 and PRESETS['default'].stat().st_size < 1.5e6
-    assert stored['training']['command'].startswith('mmpatchcert train')
-    assert stored['calibration']['target'] == 0.015
+@pytest.mark.parametrize('name', PRESETS)
+def test_each_preset_says_how_it_was_made_and_certifies_a_cat(name):
+    _, stored = read_objectness(name)
+    assert PRESETS[name].stat().st_size < (10e6 if name == 'bagnet' else 1.5e6)
+    assert (
+        stored['training']['command'].startswith('mmpatchcert ')
+        and '/' not in stored['training']['command']
+    )
+    assert stored['calibration']['target'] <= 0.015
+    model = Inferencer('detectorguard_perfect_voc', objectness=name).model
+    with torch.no_grad():
+        cat, grey = (model.observe(x)[0] for x in (CAT, np.full_like(CAT, 120)))
+    assert cat.certify((0, 0, 451, 300))['anywhere'] and not grey.active.any()
+
+
+def test_fit_takes_a_presets_design_by_name(shapes, tmp_path):
+    config = toys.write_shapes_config(tmp_path / 'shapes.py', shapes)
+    plain = Config.fromfile(config)
+    plain.model.backbone, plain.model.rule = {}, {}
+    plain.objectness_recipe = dict(steps=2, batch_size=2)
+    plain.dump(config)
+    toys.run('fit', config, '--objectness', 'bagnet', '--limit', 20, '--work-dir', tmp_path)
+    stored, preset = (
+        read_objectness(str(n))[1] for n in (tmp_path / 'objectness.safetensors', 'bagnet')
+    )
+    assert stored['backbone'] == preset['backbone'] and stored['classes'] == ['red', 'blue']
+    assert stored['training']['recipe']['distil'] and stored['training']['recipe']['steps'] == 2
