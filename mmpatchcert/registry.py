@@ -13,6 +13,7 @@ HOMES = {
     'CertificationLoop': 'engine.loop',
     'ReportHook': 'report.evaluation',
     'BagNet': 'engine.backbones',
+    'TiledNetwork': 'engine.backbones',
     'TiledViT': 'engine.backbones',
     'ObjectnessHead': 'det.head',
     'DetectorGuard': 'det.detectorguard',

@@ -18,7 +18,7 @@ from mmpatchcert.registry import MODELS
 
 @MODELS.register_module()
 class LocalClassifier(BaseClassifier):
-    """One linear layer on each cell of a BagNet or a tiled ViT. A prediction has ``local_logits``."""
+    """One linear layer on each cell of a backbone with footprints. A prediction has ``local_logits``."""
 
     def __init__(
         self,

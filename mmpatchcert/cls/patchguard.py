@@ -18,7 +18,6 @@ from mmpatchcert.core.patchguard_plus import MaskedVotes
 from mmpatchcert.core.windows import Windows
 from mmpatchcert.errors import InputError
 from mmpatchcert.nn.bagnet import split_published
-from mmpatchcert.nn.tiled_vit import TiledViT
 from mmpatchcert.nn.views import ViewBackbone, check_locality
 from mmpatchcert.registry import MODELS
 
@@ -41,7 +40,7 @@ class _OnLocalLogits(GuardedClassifier):
                 "does not declare. Use a model of type 'mmpatchcert.LocalClassifier', as "
                 'patchguard_tiled-vit_cifar10 does, or PatchCleanser, which takes any classifier.'
             )
-        if not isinstance(self.base.backbone, TiledViT):
+        if not self.base.backbone.precision:
             self._precision = 'float32'
         self.weights_changed()
 
@@ -49,10 +48,10 @@ class _OnLocalLogits(GuardedClassifier):
         self._probed = False
 
     def convert(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The checkpoints of BagNet's authors hold the backbone's layers beside the last one."""
+        """The checkpoints of timm and of BagNet's authors hold the backbone's layers beside the last one."""
         if any(name.startswith('backbone.') for name in weights):
             return weights
-        backbone, last = split_published(weights)
+        backbone, last = getattr(self.base.backbone, 'split_published', split_published)(weights)
         parts = ('backbone', backbone), ('fc', last)
         return {f'{part}.{name}': value for part, named in parts for name, value in named.items()}
 
@@ -81,12 +80,28 @@ class _OnLocalLogits(GuardedClassifier):
 
 @MODELS.register_module()
 class PatchGuard(_OnLocalLogits):
-    """A class scores its share of the masked evidence."""
+    """A class scores its share of the masked evidence.
+
+    Args:
+        floor: A local logit is evidence by as much as it exceeds this. Training suits the logits to 0.
+    """
 
     defense, guarantee, certifies_predictions = 'patchguard', 'recovery', True
 
+    def __init__(
+        self, classifier: Mapping[str, Any], *, floor: float = 0.0, **settings: Any
+    ) -> None:
+        super().__init__(classifier, **settings)
+        self.floor = float(floor)
+
+    def protocol(self) -> dict[str, Any]:
+        return {**super().protocol(), 'floor': self.floor}
+
     def decide(self, image: Tensor, output: Any, patch: Patch) -> Decision:
-        evidence, windows = quantise(output.local_logits.cpu()), self.windows(image, patch)
+        evidence, windows = (
+            quantise(output.local_logits.cpu() - self.floor),
+            self.windows(image, patch),
+        )
         finite, margin = bool(output.local_logits.isfinite().all()), MARGINS[self.precision]
         return Decision(
             lambda label: finite and patchguard.certify(evidence, label, windows, margin),

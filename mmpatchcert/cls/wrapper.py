@@ -16,7 +16,7 @@ from mmpatchcert.engine.checkpoints import read_weights
 from mmpatchcert.engine.wrapper import GuardedModel, build_base, load_whole
 from mmpatchcert.errors import InputError, PatchTooLarge
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
-from mmpatchcert.nn.tiled_vit import TiledViT
+from mmpatchcert.nn.views import ViewBackbone
 from mmpatchcert.shims.inferencer import keep_fields
 
 Patch = tuple[int, int]
@@ -79,7 +79,7 @@ class GuardedClassifier(GuardedModel):
             )
         super().__init__(base, checkpoint, unknown)
         for module in base.modules():
-            if isinstance(module, TiledViT):
+            if isinstance(module, ViewBackbone) and module.precision:
                 module.precision = precision
         self.threats, self.resize = threats, resize
         self._precision, self.finetune_from = precision, finetune_from

@@ -23,7 +23,7 @@ from mmpatchcert.engine.configs import type_name
 from mmpatchcert.errors import InputError
 from mmpatchcert.nn.frame import INPUT_SIZE, to_input
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
-from mmpatchcert.nn.tiled_vit import DINOV2_SMALL, TiledViT
+from mmpatchcert.nn.tiled_vit import DINOV2_SMALL
 from mmpatchcert.nn.views import check_locality
 
 # By how much a cell's objectness must clear the threshold to count towards a certificate.
@@ -81,7 +81,7 @@ class ObjectnessPredictor(BaseModel):
         self.classes = tuple(classes)
         self.input_size = input_size
         self.backbone = build_backbone(description['backbone'])
-        if isinstance(self.backbone, TiledViT):
+        if self.backbone.precision:
             self.backbone.precision = precision
         self.head = ObjectnessHead(self.backbone.out_channels, len(classes), **description['head'])
         self._probed = False
@@ -92,7 +92,7 @@ class ObjectnessPredictor(BaseModel):
 
     @property
     def precision(self) -> str:
-        return resolve_precision(getattr(self.backbone, 'precision', 'float32'), self.device)
+        return resolve_precision(self.backbone.precision or 'float32', self.device)
 
     @property
     def margin(self) -> float:

@@ -7,12 +7,14 @@ from typing import Any
 
 from mmpatchcert.errors import InputError
 from mmpatchcert.nn.bagnet import BagNet
+from mmpatchcert.nn.tiled_network import TiledNetwork
 from mmpatchcert.nn.tiled_vit import TiledViT
 from mmpatchcert.nn.views import ViewBackbone
 from mmpatchcert.registry import MODELS
 
 MODELS.register_module(module=BagNet)
 MODELS.register_module(module=TiledViT)
+MODELS.register_module(module=TiledNetwork)
 
 
 def build_backbone(settings: Mapping[str, Any]) -> ViewBackbone:

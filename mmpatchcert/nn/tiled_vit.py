@@ -113,6 +113,7 @@ class TiledViT(ViewBackbone):
     """
 
     frozen = True
+    precision: str
 
     def __init__(
         self,

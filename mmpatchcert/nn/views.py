@@ -15,6 +15,7 @@ class ViewBackbone(nn.Module, ABC):
     """Maps normalised RGB images ``[N, 3, height, width]`` to ``[N, views, H, W, out_channels]``."""
 
     out_channels: int
+    precision: str | None = None  # None if it computes in float32 alone; else the defense sets it
     frozen = False  # True if its weights are pretrained, and never trained or saved here
 
     @abstractmethod

@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 from mmengine.config import Config
 
@@ -97,3 +98,18 @@ def test_an_image_too_small_for_a_source_patch_is_predicted_but_not_certified(
 ):
     options = '--guard', defense, '--patch', 39, '--frame', 'source'
     assert toys.evaluate(colours, tmp_path, *options)['counts']['certified_accuracy'] == [0, 6]
+
+
+def test_a_tiled_network_loads_a_timm_checkpoint_and_classifies_each_tile(colours, tmp_path):
+    network = timm.create_model('test_resnet', num_classes=2).eval()
+    torch.save(network.state_dict(), tmp_path / 'timm.pth')
+    backbone = dict(type='mmpatchcert.TiledNetwork', model='test_resnet', tile=16, enlarged=16)
+    config = local_config(colours, tmp_path, backbone)
+    model = Inferencer(
+        config, tmp_path / 'timm.pth', defense='patchguard', patch=4, precision='float32'
+    )
+    assert 'label_certified' in model(colours.parent / 'test/red/0.png')[0]
+    image = torch.randn(1, 3, 64, 50)
+    local = model.model.base.local_logits(image)
+    assert local.shape == (1, 1, 2, 4, 4)
+    assert torch.allclose(local[0, 0, :, 1, 2], network(image[..., 16:32, 32:48])[0], atol=1e-4)
