@@ -12,8 +12,8 @@ RUNS = {'blanked, float32': ['mode=blank', 'precision=float32'], 'default': ['mo
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__, epilog='Other flags go to tools/test.py.')
     flags, results = parser.parse_known_args()[1], {}
-    for name, options in RUNS.items():
-        with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, options in RUNS.items():
             where = '--work-dir', folder
             main(['test', 'objectseeker_detr_voc', *flags, *where, '--guard-options', *options])
             results[name] = json.loads(Path(folder, 'results.json').read_text())

@@ -29,9 +29,10 @@ class TiledNetwork(ViewBackbone):
         super().__init__()
         check_whole('tile', tile, 1)
         check_whole('enlarged', enlarged, 1)
-        self.network: Any = timm.create_model(model, num_classes=0, **options)
+        network: Any = timm.create_model(model, num_classes=0, **options)
+        self.network: Any = network
         self.tile, self.enlarged = tile, enlarged
-        self.out_channels = self.network.head_hidden_size
+        self.out_channels = network.head_hidden_size
 
     def geometry(self, height: int, width: int) -> Geometry:
         tile = self.tile

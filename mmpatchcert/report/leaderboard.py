@@ -7,6 +7,7 @@ import io
 import re
 from collections.abc import Sequence
 
+from rich.box import SIMPLE
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -17,13 +18,15 @@ from mmpatchcert.report.boards import SHOWN, Board, latency
 
 def print_boards(boards: Sequence[Board]) -> None:
     for board in boards:
-        columns = (Column(heading, overflow='fold') for heading in board.headings)
-        table = Table(*columns, title=Text(board.title), caption=Text(board.remark))
+        columns = (Column(heading, no_wrap=' ' not in heading) for heading in board.headings)
+        table = Table(
+            *columns, title=Text(board.title), caption=Text(board.remark), box=SIMPLE, padding=0
+        )
         for row in board.rows:
             table.add_row(
                 *(Text(cell.text.split(' (')[0] if cell.interval else cell.text) for cell in row)
             )
-        Console().print(table)
+        Console(width=max(Console().width, 110)).print(table)
 
 
 def as_markdown(boards: Sequence[Board]) -> bytes:

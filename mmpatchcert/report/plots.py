@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from mmpatchcert.engine.console import COLUMNS
 from mmpatchcert.report.pages import data_url
@@ -96,4 +97,6 @@ def against_latency(points: Sequence[tuple[int, float, Row]], name: str) -> str:
         axes.errorbar(seconds, value, errors, fmt='o', color='#0072b2', label=label)
         axes.annotate(str(rank), (seconds, value), (6, 0), textcoords='offset points', va='center')
     axes.set(xscale='log', ylim=(0, None))
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+    axes.xaxis.set_major_formatter('{x:g}')
     return _url(axes)
