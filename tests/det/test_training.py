@@ -137,7 +137,9 @@ def test_each_preset_says_how_it_was_made_and_certifies_a_cat(name):
         and '/' not in stored['training']['command']
     )
     assert stored['calibration']['target'] <= 0.015
-    model = Inferencer('detectorguard_perfect_voc', objectness=name).model
+    model = Inferencer(
+        'detectorguard_perfect_voc', objectness=name, classes=stored['classes']
+    ).model
     with torch.no_grad():
         cat, grey = (model.observe(x)[0] for x in (CAT, np.full_like(CAT, 120)))
     assert cat.certify((0, 0, 451, 300))['anywhere'] and not grey.active.any()
