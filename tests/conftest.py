@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import mmpatchcert  # noqa: F401  (before the toolbox, for its shims)
+from mmpatchcert.det.objectness_file import read_objectness, write_objectness
 from tests import toys
 
 
@@ -33,6 +34,12 @@ def trained(tmp_path_factory, shapes):
     folder = tmp_path_factory.mktemp('trained')
     config = toys.write_shapes_config(folder / 'config.py', shapes)
     toys.run_tool('train.py', config, '--work-dir', folder, '--false-alert-rate', 0.1)
+    # Calibration puts the threshold within the noise, where rounding decides which images alert.
+    # Noise scores under 1 and the large shapes over 7, so the tests get a threshold between them.
+    weights, stored = read_objectness(str(folder / 'objectness.safetensors'))
+    assert stored['calibration']['threshold'] < 2
+    stored['calibration']['threshold'] = 2.0
+    write_objectness(folder / 'objectness.safetensors', weights, stored)
     return folder / 'guarded.py'
 
 

@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 
 from mmpatchcert.cli.main import main
-from mmpatchcert.det.objectness_file import read_objectness
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / 'configs'
@@ -34,13 +33,6 @@ def run_tool(name, *arguments):
 def evaluate(config, folder, *arguments):
     run('test', config, *arguments, '--work-dir', folder)
     return results_in(folder)
-
-
-def headroom(trained):
-    """Options for a threshold that all noise stays under. The calibrated one lets some images
-    alert by design, and which ones depends on the processor's rounding."""
-    stored = read_objectness(str(trained.with_name('objectness.safetensors')))[1]
-    return '--guard-options', f'threshold={stored["calibration"]["threshold"] + 0.5}'
 
 
 def results_in(folder):

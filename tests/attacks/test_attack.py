@@ -47,7 +47,7 @@ def detector(trained, tmp_path):
     config = Config.fromfile(trained)
     config.model.detector = dict(type='mmengine.Squeamish')
     config.dump(tmp_path / 'squeamish.py')
-    return tmp_path / 'squeamish.py', *toys.headroom(trained), '--work-dir', tmp_path, '--steps', 20
+    return tmp_path / 'squeamish.py', '--work-dir', tmp_path, '--steps', 20
 
 
 def test_a_hiding_attack_beats_the_detector_and_no_certificate(detector, tmp_path):

@@ -57,7 +57,6 @@ def test_predict_takes_folders_and_video_and_overwrites_nothing(trained, tmp_pat
             tmp_path,
             '--work-dir',
             tmp_path / 'out',
-            *toys.headroom(trained),
         )
     lines = toys.lines_of(tmp_path / 'out/predictions.jsonl')
     seen = [(line['frame'], line['alert'], line['boxes'][-1]['region_certified']) for line in lines]

@@ -20,11 +20,8 @@ CLEAN = toys.picture(RED)
 
 
 def evaluate(trained, root, names):
-    options = toys.headroom(trained)
     (root / 'list.txt').write_bytes(names.encode())
-    results = toys.evaluate(
-        trained, root / 'out', '--data-root', root, '--ann-file', 'list.txt', *options
-    )
+    results = toys.evaluate(trained, root / 'out', '--data-root', root, '--ann-file', 'list.txt')
     return results, toys.lines_of(root / 'out/records.jsonl')
 
 

@@ -24,7 +24,7 @@ SMALL_TILED = dict(
 
 
 def test_a_small_bagnet_trains_until_it_certifies(trained, tmp_path):
-    results = toys.evaluate(trained, tmp_path, *toys.headroom(trained))
+    results = toys.evaluate(trained, tmp_path)
     objects = [
         item for record in toys.lines_of(tmp_path / 'records.jsonl') for item in record['objects']
     ]

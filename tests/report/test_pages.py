@@ -21,7 +21,7 @@ def run(trained, shapes, tmp_path_factory):
     for path in data.glob('Annotations/*.xml'):
         path.write_text(path.read_text().replace('blue', '&lt;script&gt;alert(1)&lt;'))
     options = '--data-root', data, '--classes', 'red', HOSTILE[0], '--patch', 130, 32
-    toys.evaluate(trained, folder / 'run', *options, *toys.headroom(trained))
+    toys.evaluate(trained, folder / 'run', *options)
     toys.evaluate(
         trained, folder / 'alerts', '--data-root', data, '--ignore-classes', '*', '--patch', 130
     )
