@@ -29,8 +29,10 @@ RIM = 12  # cells within this many pixels outside a box show a bit of it, so are
 SMALL_OBJECT_POWER = 0.5
 # The threshold is set by the few most object-like cells of background, so all of these tame that tail.
 BACKGROUND_WEIGHT = 5.0
-NOISE = 0.8  # added to the standardised features
-WEIGHT_DECAY = 0.5
+# The noise that is added to the standardised features, and the weight decay. With few images a head needs
+# more decay, and does worse for learning from other tiles than its own.
+MANY_IMAGES = 600
+REGULARISATION = {'many': (0.8, 0.5), 'few': (0.6, 1.0)}
 
 
 def cell_targets(
@@ -81,18 +83,26 @@ def _draw_cells(
 
 
 def fit_head(
-    head: ObjectnessHead, features: Tensor, classes: Tensor, weights: Tensor, recipe: Recipe
+    head: ObjectnessHead,
+    features: Tensor,
+    classes: Tensor,
+    weights: Tensor,
+    recipe: Recipe,
+    images: str,
 ) -> None:
     """Features are standardised for training, and that is then folded into the first layer."""
     device = head.fc.weight.device
     sample = features[:: len(features) // 20_000 + 1].to(device, torch.float32)
     mean, spread = sample.mean(0), sample.std(0, correction=0) + 1e-3
     steps = recipe.steps or max(int(recipe.epochs * len(features) / BATCH_CELLS), MIN_STEPS)
-    optimiser = torch.optim.AdamW(head.parameters(), recipe.lr, weight_decay=WEIGHT_DECAY)
+    loudness, decay = REGULARISATION[images]
+    optimiser = torch.optim.AdamW(head.parameters(), recipe.lr, weight_decay=decay)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     shares = weights.double().cumsum(0)
     by_class = F.pad(torch.ones(head.fc.out_features - 1), (0, 1), value=BACKGROUND_WEIGHT)
-    noise = NOISE * torch.randn(8 * BATCH_CELLS, len(mean), device=device)  # quicker to draw from
+    noise = loudness * torch.randn(
+        8 * BATCH_CELLS, len(mean), device=device
+    )  # quicker to draw from
     for _ in progress(range(steps), steps, 'Training'):
         batch = torch.searchsorted(shares, torch.rand(BATCH_CELLS).double() * shares[-1])
         inputs = (features[batch].to(device, torch.float32) - mean) / spread
@@ -113,5 +123,7 @@ def train_head(
 ) -> None:
     """``folder`` keeps the features, so that a second training skips the backbone."""
     own: Any = predictor.backbone
-    backbone = TiledViT(own.model, recipe.tilings or own.tilings, own.precision, own.pretrained)
-    fit_head(predictor.head, *_draw_cells(predictor, backbone, examples, folder), recipe)
+    images = 'many' if len(examples) >= MANY_IMAGES else 'few'
+    tilings = recipe.tilings if recipe.tilings and images == 'many' else own.tilings
+    backbone = TiledViT(own.model, tilings, own.precision, own.pretrained)
+    fit_head(predictor.head, *_draw_cells(predictor, backbone, examples, folder), recipe, images)
