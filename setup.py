@@ -34,6 +34,7 @@ setup(
         'scikit-learn',
         'scipy',
         'setuptools<80',  # "mmdet::" config paths need pkg_resources
+        'threadpoolctl>=3',
         'timm>=1.0',
         'torch>=2.1',
         'torchvision',

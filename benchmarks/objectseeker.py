@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mmpatchcert.cli.main import main
 
-RUNS = {'blanked, float32': ['mode=blank', 'precision=float32'], 'default': ['mode=auto']}
+RUNS = {'blanked, float32': ['precision=float32'], 'default': ['precision=auto']}
 
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__, epilog='Other flags go to tools/test.py.')

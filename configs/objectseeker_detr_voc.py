@@ -5,5 +5,5 @@ guard(
     _base_,
     defense='objectseeker',
     checkpoint='hf://facebook/detr-resnet-50',
-    masked_thr=0.9694,  # from "mmpatchcert calibrate" on VOC
+    masked_thr=0.9777,  # from "mmpatchcert calibrate" on VOC
 )

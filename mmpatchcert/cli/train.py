@@ -29,11 +29,11 @@ def _train_objectness(config: Any, args: argparse.Namespace) -> None:
     from mmpatchcert.det.training import hold_out, train_objectness
     from mmpatchcert.engine.inference import entries
 
-    examples = entries(config, 'train')[: args.limit]
+    examples = entries(config, 'train', args.limit)
     if args.calibration_file:
         other = copy.deepcopy(config)
         options.set_data(other, 'train', None, args.calibration_file)
-        held_out = entries(other, 'train')[: args.limit]
+        held_out = entries(other, 'train', args.limit)
     else:
         examples, held_out = hold_out(examples)
     work_dir = Path(config.work_dir)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -18,14 +18,14 @@ from mmpatchcert.nn.masked_vit import MaskedViT, ViTParts
 from mmpatchcert.nn.precision import computing_in
 
 ERASED_CELL = 16  # the side of the grid on which a classifier without tokens is masked
-CHUNK_PIXELS = {'cpu': 8 * 224**2, 'cuda': 144 * 224**2}  # on a CPU, what stays in its cache
+CHUNK_PIXELS = {'cpu': 8 * 224**2, 'cuda': 576 * 224**2}  # on a CPU, what stays in its cache
 LOWEST_LOGIT = -100.0
 # For each precision, the ``margin`` and ``relative`` of its ``Arithmetic``. A ViT keeps its residual
 # stream in float32 here, so it rounds less than a network that is run as it is.
 VIT_MARGINS = {'bfloat16': (0.75, 0.05), 'float32': (1e-3, 1e-4)}
 OTHER_MARGINS = {'bfloat16': (2.0, 0.1), 'float32': (1e-3, 1e-4)}
 
-# From a precision and mask numbers to logits.
+# From a precision and mask numbers to logits. With several images, the numbers count on through each.
 MaskedLogits = Callable[[str, Tensor], Tensor]
 
 
@@ -41,8 +41,8 @@ class Masker(ABC):
         """The grid on which inputs ``[N, 3, height, width]`` of this size are masked."""
 
     @abstractmethod
-    def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
-        """For one input ``[1, 3, height, width]``."""
+    def logits(self, images: Tensor, masks: Masks) -> MaskedLogits:
+        """For inputs ``[N, 3, height, width]``."""
 
     @abstractmethod
     def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
@@ -79,10 +79,11 @@ class Dropper(Masker):
     def geometry(self, images: Tensor) -> Geometry:
         return self.vit.geometry(images)
 
-    def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
-        of_image = partial(self.fast.of_image, self.vit.embed(image)[0])
-        ways = {precision: of_image(precision) for precision in ('float32', 'bfloat16')}
-        return lambda precision, chosen: ways[precision](masks.cells(chosen))
+    def logits(self, images: Tensor, masks: Masks) -> MaskedLogits:
+        of_masks = cache(partial(self.fast.of_masks, self.vit.embed(images)))
+        return lambda precision, chosen: of_masks(precision)(
+            masks.cells(chosen % len(masks)), chosen // len(masks)
+        )
 
     def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
         visible = self.vit.visible(masks.cells(chosen)).to(images.device)
@@ -118,12 +119,12 @@ class Eraser(Masker):
     def _erased(images: Tensor, masks: Masks, chosen: Tensor) -> Tensor:
         return torch.where(masks.pixels(chosen)[:, None].to(images.device), 0.0, images)
 
-    def logits(self, image: Tensor, masks: Masks) -> MaskedLogits:
+    def logits(self, images: Tensor, masks: Masks) -> MaskedLogits:
         def of_masks(precision: str, chosen: Tensor) -> Tensor:
-            erased = self._erased(image, masks, chosen)
+            erased = self._erased(images[chosen // len(masks)], masks, chosen % len(masks))
             if self.fast:
                 return self.fast.of_images(erased, precision)
-            with computing_in(precision, image.device):
+            with computing_in(precision, images.device):
                 samples = self._predict(erased)
             scores = torch.stack([sample.pred_score for sample in samples])
             return scores.float().log().clamp(min=LOWEST_LOGIT)

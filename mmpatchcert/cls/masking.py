@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +17,16 @@ from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.core.masks import Masks
 from mmpatchcert.core.votes import Arithmetic
 from mmpatchcert.errors import InputError, check_whole
+from mmpatchcert.nn.precision import stated_precision
+
+IMAGES_AT_ONCE = {'cuda': 16}
+
+
+class _Cast(NamedTuple):
+    """The logits of all of an image's masks, in the fastest precision."""
+
+    masks: Masks
+    logits: Tensor
 
 
 class MaskingClassifier(GuardedClassifier):
@@ -43,6 +55,7 @@ class MaskingClassifier(GuardedClassifier):
     def weights_changed(self) -> None:
         self.masker: Masker = masker_for(self.base, self.mode, self.cell)
         self._masks: dict[tuple, Masks] = {}
+        self._ahead: _Cast | None = None
         self._probed: set[torch.Size] = set()
 
     @property
@@ -64,7 +77,48 @@ class MaskingClassifier(GuardedClassifier):
             self.masker.check_blind(image, masks)
             self._probed.add(image.shape)
         logits = self.masker.logits(image, masks)
-        return [Arithmetic(partial(logits, name), *pair) for name, pair in self.margins.items()]
+        ladder = [Arithmetic(partial(logits, name), *pair) for name, pair in self.margins.items()]
+        if self._ahead and self._ahead.masks is masks:
+            ladder[0] = replace(ladder[0], logits=self._ahead.logits.__getitem__)
+        return ladder
+
+    @property
+    def images_at_once(self) -> int:
+        return IMAGES_AT_ONCE.get(self.data_preprocessor.device.type, 1)
+
+    def _shared_logits(self, batches: Sequence[dict[str, Any]]) -> list[_Cast | None]:
+        """Images of one size share a pass, where a chunk holds all the masks of several."""
+        alike: defaultdict[torch.Size, list[tuple[int, Tensor]]] = defaultdict(list)
+        for number, batch in enumerate(batches):
+            image = self.data_preprocessor({'inputs': batch['inputs']}, False)['inputs']
+            alike[image.shape].append((number, image))
+        shared: list[_Cast | None] = [None] * len(batches)
+        for members in alike.values():
+            numbers, images = zip(*members)
+            masks = self.masks(images[0], self.threats[0].size)
+            room = self.masker.chunk(images[0], masks) // len(masks)
+            for start in range(0, len(images), room) if room > 1 else ():
+                group = torch.cat(images[start : start + room])
+                every = torch.arange(len(group) * len(masks))
+                logits = self.masker.logits(group, masks)(self.precision, every).cpu()
+                for number, part in zip(numbers[start:], logits.split(len(masks))):
+                    shared[number] = _Cast(masks, part)
+        return shared
+
+    def predict_each(self, batches: Sequence[dict[str, Any]]) -> list[Any]:
+        if len(batches) == 1 or self.threats[0].frame != 'input':
+            return super().predict_each(batches)
+        seconds: dict[str, float] = {}
+        with stated_precision(self.data_preprocessor.device), self.timed(seconds, 'shared'):
+            shared = self._shared_logits(batches)
+        outputs = []
+        try:
+            for batch, self._ahead in zip(batches, shared):
+                outputs.append(self.predict_one(batch))
+                outputs[-1].seconds['defense'] += seconds['shared'] / len(batches)
+        finally:
+            self._ahead = None
+        return outputs
 
     def protocol(self) -> dict[str, Any]:
         return {

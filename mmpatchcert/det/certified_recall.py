@@ -18,6 +18,7 @@ from mmpatchcert.det.coco_metric import CocoMetric
 from mmpatchcert.det.matching import NEITHER, beyond_coco_limit, match
 from mmpatchcert.det.run import candidates
 from mmpatchcert.det.summary import summarise
+from mmpatchcert.det.wrapper import finite
 from mmpatchcert.engine.metric import RecordMetric
 from mmpatchcert.engine.records import Record
 from mmpatchcert.errors import InputError
@@ -74,7 +75,7 @@ class CertifiedRecall(RecordMetric):
 
     def _matched(self, found: Any, truth: Any) -> tuple[Record, list[float | None]]:
         """The finite detections with their outcomes, and the score at which each object is found."""
-        sound = found['bboxes'].isfinite().all(1) & found['scores'].isfinite()
+        sound = finite(found)
         boxes, scores = (found[key][sound].double().cpu().numpy() for key in ('bboxes', 'scores'))
         labels = found['labels'][sound].cpu().numpy()
         outcomes, found_at = match(boxes, scores, labels, truth, self.style)

@@ -41,7 +41,7 @@ class ObjectSeeker(GuardedDetector):
     def __init__(
         self, detector: Mapping[str, Any], classes: Sequence[str] | Mapping[str, Any], *,
         pipeline: Sequence[Mapping[str, Any]], cuts: int = 15, masked_thr: float = 0.9,
-        mode: str = 'auto', backbone: Mapping[str, Any] | None = None, **settings: Any,
+        mode: str = 'blank', backbone: Mapping[str, Any] | None = None, **settings: Any,
     ) -> None:  # fmt: skip
         if backbone:
             raise InputError(
@@ -108,7 +108,7 @@ class ObjectSeeker(GuardedDetector):
             **super().protocol(),
             'cuts': self.cuts,
             'masked_thr': self.masked_thr,
-            'mode': self.detect_in.mode,
+            'mode': self.mode,
             'precision': self.arithmetic,
             'margin': MARGINS[self.arithmetic],
         }

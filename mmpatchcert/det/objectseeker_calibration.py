@@ -12,6 +12,7 @@ import torch
 from mmpatchcert.det.calibration import choose_threshold, reachable_rate
 from mmpatchcert.det.examples import Example, detect
 from mmpatchcert.det.matching import match
+from mmpatchcert.det.run import threshold_for
 from mmpatchcert.det.transforms import annotations_of
 from mmpatchcert.engine.console import progress
 from mmpatchcert.engine.images import read_image
@@ -36,14 +37,12 @@ def _base_threshold(guarded: ImageModel, examples: Sequence[Example], recall: fl
         )
         found_at = match(found.bboxes.astype(float), found.scores, found.labels, truth, 'voc')[1]
         levels += found_at[~truth['ignored']].tolist()
-    reached = sorted(filter(math.isfinite, levels), reverse=True)
-    needed = max(math.ceil(recall * len(levels) - 1e-9), 1)
-    if needed > len(reached):
+    if (threshold := threshold_for(levels, recall)) is None:
         raise InputError(
-            f'Clean recall {recall:g} is out of reach: the detector finds {len(reached)} of the '
-            f'{len(levels)} objects.'
+            f'Clean recall {recall:g} is out of reach: the detector finds '
+            f'{sum(map(math.isfinite, levels))} of the {len(levels)} objects.'
         )
-    return reached[needed - 1]
+    return threshold
 
 
 @torch.no_grad()

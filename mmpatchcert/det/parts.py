@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import mmcv
@@ -12,28 +13,11 @@ import torch
 from mmengine.dataset import Compose
 from mmengine.registry import TRANSFORMS
 from mmengine.structures import InstanceData
-from torch import Tensor, nn
 
+from mmpatchcert.det.rounded import rounded
 from mmpatchcert.det.wrapper import finite
 from mmpatchcert.engine.configs import type_name
 from mmpatchcert.errors import InputError
-from mmpatchcert.nn.precision import computing_in
-
-
-class _Rounded(nn.Module):
-    """A backbone in bfloat16. The layers after it stay in float32, since they place the boxes."""
-
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        self.backbone = copy.deepcopy(backbone)
-        for layer in self.backbone.modules():
-            if type(layer) is nn.Conv2d:  # once, where autocast would do it for every part
-                layer.bfloat16().to(memory_format=torch.channels_last)
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        with computing_in('bfloat16', images.device):
-            maps = self.backbone(images.contiguous(memory_format=torch.channels_last))
-        return tuple(features.float().contiguous() for features in maps)
 
 
 class PartDetector:
@@ -42,17 +26,17 @@ class PartDetector:
 
     Args:
         pipeline: The detector's test pipeline.
-        mode: ``'crop'`` the image to the part, or ``'blank'`` the rest. ``'auto'`` crops unless the
-            detector may rely on a large input: one that is stretched to a fixed shape, or from whose
-            tokens a two-stage DETR picks its queries.
+        mode: ``'blank'`` the rest of the image, or ``'crop'`` it to the part.
     """
 
     def __init__(self, detector: Any, pipeline: Sequence[Mapping[str, Any]], mode: str) -> None:
-        if mode not in ('auto', 'crop', 'blank'):
-            raise InputError(f"mode is 'auto', 'crop' or 'blank'; got {mode!r}.")
-        stretches = any(type_name(s) == 'Resize' and not s.get('keep_ratio') for s in pipeline)
-        whole = stretches or getattr(detector, 'as_two_stage', False)
-        self.mode = mode if mode != 'auto' else 'blank' if whole else 'crop'
+        if mode not in ('blank', 'crop'):
+            raise InputError(f"mode is 'blank' or 'crop'; got {mode!r}.")
+        if mode == 'crop' and getattr(detector, 'as_two_stage', False):
+            raise InputError(
+                "mode='crop' leaves a two-stage DETR too few tokens to pick its queries from."
+            )
+        self.mode = mode
         self.detector = detector
         done = 'Load', 'Inferencer', 'KeepSource'
         rest = [
@@ -60,16 +44,10 @@ class PartDetector:
         ]
         with TRANSFORMS.switch_scope_and_registry('mmdet'):
             self.transform = Compose(copy.deepcopy(rest))
-        self._rounded: dict[str, nn.Module] = {}
 
-    def _run(self, batch: dict[str, Any], precision: str) -> InstanceData:
-        detector = self.detector
-        if precision == 'bfloat16' and hasattr(detector, 'backbone'):
-            if not self._rounded:
-                self._rounded['backbone'] = _Rounded(detector.backbone)
-            detector = copy.copy(detector)
-            detector._modules = {**detector._modules, **self._rounded}
-        return detector.test_step(batch)[0].pred_instances
+    @cached_property
+    def _rounded(self) -> Any:
+        return rounded(self.detector)
 
     def __call__(
         self, image: np.ndarray, part: Sequence[int], scale: Sequence[float], precision: str
@@ -90,7 +68,8 @@ class PartDetector:
             'img_shape': size[::-1], 'ori_shape': (height, width),
             'scale_factor': (size[0] / width, size[1] / height),
         })  # fmt: skip
-        found = self._run({key: [value] for key, value in packed.items()}, precision)
+        detector = self._rounded if precision == 'bfloat16' else self.detector
+        found = detector.test_step({key: [value] for key, value in packed.items()})[0].pred_instances
         found = InstanceData(**{key: found[key].cpu() for key in ('bboxes', 'scores', 'labels')})
         found = found[finite(found)]
         ends = torch.tensor(image.shape[1::-1] * 2)

@@ -31,3 +31,18 @@ class Recipe:
 
 
 HEAD_RECIPE = Recipe(epochs=2, lr=2e-3)
+MANY_IMAGES = 600
+
+
+@dataclass(frozen=True)
+class Regularisation:
+    """Of a frozen backbone's head. With few images it needs more weight decay, and does worse for
+    learning from ``other_tiles`` than its own. The noise is added to the standardised features."""
+
+    noise: float
+    decay: float
+    other_tiles: bool
+
+    @classmethod
+    def of(cls, images: int) -> Regularisation:
+        return cls(0.8, 0.5, True) if images >= MANY_IMAGES else cls(0.6, 1.0, False)

@@ -29,6 +29,13 @@ def candidates(record: Record) -> Record:
     return record.get('defended_detections') or record['detections']
 
 
+def threshold_for(levels: Any, recall: float) -> float | None:
+    """The highest score threshold that keeps this share of the objects, each being found up to its level."""
+    levels = np.sort(levels)[::-1]
+    needed = max(math.ceil(recall * len(levels) - 1e-9), 1)
+    return float(levels[needed - 1]) if len(levels) and levels[needed - 1] >= 0 else None
+
+
 def _table(held: Sequence[Sequence[str]]) -> dict[str, np.ndarray]:
     return {name: np.array([name in names for names in held], bool) for name in RECALLS.values()}
 
@@ -119,9 +126,7 @@ class Run:
 
     def threshold_for(self, recall: float) -> float | None:
         """The highest score threshold at which the defended detector has this clean recall."""
-        levels = np.sort(self.kept_until[self.counted])[::-1]
-        needed = max(math.ceil(recall * len(levels) - 1e-9), 1)
-        return float(levels[needed - 1]) if len(levels) and levels[needed - 1] >= 0 else None
+        return threshold_for(self.kept_until[self.counted], recall)
 
     def recalls(self, score_thr: float, among: Any = True, criterion: str = 'survives') -> Figures:
         """Clean and certified recall of the objects in the mask ``among``."""

@@ -15,7 +15,7 @@ from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.det.examples import DOUBTFUL, Example, load
 from mmpatchcert.det.head import ObjectnessHead, cells_near
 from mmpatchcert.det.objectness import ObjectnessPredictor
-from mmpatchcert.det.recipe import Recipe
+from mmpatchcert.det.recipe import Recipe, Regularisation
 from mmpatchcert.engine.console import progress
 from mmpatchcert.nn.feature_cache import cached_features
 from mmpatchcert.nn.precision import computing_in, resolve_precision
@@ -27,12 +27,8 @@ BATCH_CELLS = 1024
 MIN_STEPS = 1000
 RIM = 12  # cells within this many pixels outside a box show a bit of it, so are not background
 SMALL_OBJECT_POWER = 0.5
-# The threshold is set by the few most object-like cells of background, so all of these tame that tail.
+# The threshold is set by the few most object-like cells of background, and this tames that tail.
 BACKGROUND_WEIGHT = 5.0
-# The noise that is added to the standardised features, and the weight decay. With few images a head needs
-# more decay, and does worse for learning from other tiles than its own.
-MANY_IMAGES = 600
-REGULARISATION = {'many': (0.8, 0.5), 'few': (0.6, 1.0)}
 
 
 def cell_targets(
@@ -88,21 +84,19 @@ def fit_head(
     classes: Tensor,
     weights: Tensor,
     recipe: Recipe,
-    images: str,
+    taming: Regularisation,
 ) -> None:
     """Features are standardised for training, and that is then folded into the first layer."""
     device = head.fc.weight.device
     sample = features[:: len(features) // 20_000 + 1].to(device, torch.float32)
     mean, spread = sample.mean(0), sample.std(0, correction=0) + 1e-3
     steps = recipe.steps or max(int(recipe.epochs * len(features) / BATCH_CELLS), MIN_STEPS)
-    loudness, decay = REGULARISATION[images]
-    optimiser = torch.optim.AdamW(head.parameters(), recipe.lr, weight_decay=decay)
+    optimiser = torch.optim.AdamW(head.parameters(), recipe.lr, weight_decay=taming.decay)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     shares = weights.double().cumsum(0)
     by_class = F.pad(torch.ones(head.fc.out_features - 1), (0, 1), value=BACKGROUND_WEIGHT)
-    noise = loudness * torch.randn(
-        8 * BATCH_CELLS, len(mean), device=device
-    )  # quicker to draw from
+    # A pool of noise is quicker to draw from than the generator.
+    noise = taming.noise * torch.randn(8 * BATCH_CELLS, len(mean), device=device)
     for _ in progress(range(steps), steps, 'Training'):
         batch = torch.searchsorted(shares, torch.rand(BATCH_CELLS).double() * shares[-1])
         inputs = (features[batch].to(device, torch.float32) - mean) / spread
@@ -123,7 +117,7 @@ def train_head(
 ) -> None:
     """``folder`` keeps the features, so that a second training skips the backbone."""
     own: Any = predictor.backbone
-    images = 'many' if len(examples) >= MANY_IMAGES else 'few'
-    tilings = recipe.tilings if recipe.tilings and images == 'many' else own.tilings
+    taming = Regularisation.of(len(examples))
+    tilings = recipe.tilings if recipe.tilings and taming.other_tiles else own.tilings
     backbone = TiledViT(own.model, tilings, own.precision, own.pretrained)
-    fit_head(predictor.head, *_draw_cells(predictor, backbone, examples, folder), recipe, images)
+    fit_head(predictor.head, *_draw_cells(predictor, backbone, examples, folder), recipe, taming)

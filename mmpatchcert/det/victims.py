@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,13 @@ from mmpatchcert.det.detectorguard import DetectorGuard
 from mmpatchcert.det.examples import detect
 from mmpatchcert.det.head import cells_near
 from mmpatchcert.det.matching import IOU
+from mmpatchcert.det.rounded import rounded
 from mmpatchcert.det.transforms import annotations_of
 from mmpatchcert.engine.images import read_image
 from mmpatchcert.engine.inference import ImageModel
 from mmpatchcert.errors import InputError
 from mmpatchcert.nn.frame import INPUT_SIZE, input_size
+from mmpatchcert.nn.precision import resolve_precision
 
 NEAR_IOU = 0.3  # the plain attack also lowers boxes that could slip into a match
 
@@ -43,6 +46,14 @@ def _fitting(side: int, resize: Resampling) -> int:
     return fitting[-1]
 
 
+@lru_cache(1)
+def _stand_in(model: Any) -> Any:
+    """The detector that gives the gradients. Every verdict is the real one's."""
+    model.prepare()
+    quick = resolve_precision(model.precision, model.data_preprocessor.device) == 'bfloat16'
+    return rounded(model.base) if quick else model.base
+
+
 def _array(image: Tensor) -> np.ndarray:
     return image.permute(1, 2, 0).contiguous().numpy()
 
@@ -55,6 +66,7 @@ class LabelledObject(Victim):
     ) -> None:
         self.guarded, self.box = guarded, torch.tensor([box])
         self.model: Any = guarded.model
+        self.stand_in = _stand_in(self.model)
         self.image = torch.from_numpy(pixels).permute(2, 0, 1)
         threat, size = self.model.threat, (pixels.shape[0], pixels.shape[1])
         self.resized = input_size(*size, INPUT_SIZE)
@@ -83,7 +95,7 @@ class LabelledObject(Victim):
         inputs[:, top : top + height, left : left + width] = resized
         batch = {'inputs': [inputs], 'data_samples': [self.sample.new()]}
         with _Attached():
-            found = self.model.base.test_step(batch)[0].pred_instances
+            found = self.stand_in.test_step(batch)[0].pred_instances
         if not len(found):
             return 0 * image.sum()
         return F.softplus(found.scores[self._overlaps(found) > overlap].logit(1e-7) + 2).sum()

@@ -28,8 +28,8 @@ def _check_class_count(detector: torch.nn.Module, classes: Sequence[str]) -> Non
         )
 
 
-def finite(found: InstanceData) -> Tensor:
-    return found.bboxes.isfinite().all(1) & found.scores.isfinite()
+def finite(found: InstanceData | Mapping[str, Tensor]) -> Tensor:
+    return found['bboxes'].isfinite().all(1) & found['scores'].isfinite()
 
 
 def with_boxes(

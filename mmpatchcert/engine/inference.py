@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from mmengine.dataset import Compose
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import DATASETS, MODELS, init_default_scope
+from mmengine.registry import DATASETS, MODELS, DefaultScope
 
 from mmpatchcert.engine.configs import datasets, type_name
 from mmpatchcert.engine.images import read_image
@@ -18,9 +19,16 @@ from mmpatchcert.engine.wrapper import GuardedModel
 from mmpatchcert.errors import InputError
 
 
+def _enter_scope(config: Any) -> None:
+    """MMEngine's ``init_default_scope`` does the same, but warns when a program uses both toolboxes."""
+    scope, current = config.get('default_scope') or 'mmengine', DefaultScope.get_current_instance()
+    if current is None or current.scope_name != scope:
+        DefaultScope.get_instance(f'{scope}-{uuid4()}', scope_name=scope)
+
+
 def entries(config: Any, split: str, limit: int | None = None) -> list[dict[str, Any]]:
     """What a split's data set knows of each image, those with no objects too."""
-    init_default_scope(config.get('default_scope') or 'mmengine')
+    _enter_scope(config)
     found: list[dict[str, Any]] = []
     for settings in datasets(config, split):
         unfiltered = {'filter_cfg': None} if 'filter_cfg' in settings else {}
@@ -43,7 +51,7 @@ class ImageModel:
     """
 
     def __init__(self, config: Any, device: str | None = None) -> None:
-        init_default_scope(config.get('default_scope') or 'mmengine')
+        _enter_scope(config)
         model = copy.deepcopy(config['model'])
         if config.get('data_preprocessor'):  # MMPretrain keeps it beside the model
             model.setdefault('data_preprocessor', copy.deepcopy(config['data_preprocessor']))

@@ -7,6 +7,7 @@ import io
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -139,19 +140,23 @@ class CertificationLoop(TestLoop):
         on_cpu = self.model.data_preprocessor.device.type == 'cpu'  # where workers only compete
         workers = 0 if on_cpu else self.dataloader.num_workers
         loader = DataLoader(
-            _Images(self.dataset), None, sampler=indices, num_workers=workers, collate_fn=tuple
-        )
-        for step, (entry, data) in enumerate(loader):
-            if isinstance(data, InputError):
-                raise data
-            batch = {key: [value] for key, value in data.items()}
-            self.runner.call_hook('before_test_iter', batch_idx=step, data_batch=batch)
-            with autocast(enabled=True) if self.fp16 else contextlib.nullcontext():
-                outputs = self.model.test_step(batch)
-            yield entry, outputs[0]
-            self.runner.call_hook(
-                'after_test_iter', batch_idx=step, data_batch=batch, outputs=outputs
-            )
+            _Images(self.dataset), self.model.images_at_once, sampler=indices,
+            num_workers=workers, collate_fn=list,
+        )  # fmt: skip
+        for step, loaded in enumerate(loader):
+            sound = list(takewhile(lambda item: not isinstance(item[1], InputError), loaded))
+            if sound:
+                entries, packed = zip(*sound)
+                batch = {key: [data[key] for data in packed] for key in packed[0]}
+                self.runner.call_hook('before_test_iter', batch_idx=step, data_batch=batch)
+                with autocast(enabled=True) if self.fp16 else contextlib.nullcontext():
+                    outputs = self.model.test_step(batch)
+                yield from zip(entries, outputs)
+                self.runner.call_hook(
+                    'after_test_iter', batch_idx=step, data_batch=batch, outputs=outputs
+                )
+            for _, fault in loaded[len(sound) :]:
+                raise fault
 
     def run(self) -> dict[str, Any]:
         self.runner.call_hook('before_test')

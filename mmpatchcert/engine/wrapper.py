@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from mmpatchcert.engine.checkpoints import read_weights
 from mmpatchcert.errors import InputError
+from mmpatchcert.shims.openmp import start_every_thread
 
 # Buffers that are counted or computed, never learnt. Swin V2 itself discards the stored ones.
 _DERIVED = 'num_batches_tracked', 'relative_position_index', 'relative_coords_table'
@@ -90,6 +91,7 @@ class GuardedModel(BaseModel):
                 f'{type(self).__name__} has no setting {_some(list(unknown))}. To change the base '
                 f'model, edit _base_.model before guard(), or model.{self.base_name} after it.'
             )
+        start_every_thread()
         super().__init__(data_preprocessor=base.data_preprocessor)
         self.add_module(self.base_name, base)
         self.checkpoint = checkpoint
@@ -182,9 +184,17 @@ class GuardedModel(BaseModel):
         """The defended prediction for a batch of one, as the pipeline packed it."""
         raise NotImplementedError
 
+    def predict_each(self, batches: Sequence[dict[str, Any]]) -> list[Any]:
+        return list(map(self.predict_one, batches))
+
+    @property
+    def images_at_once(self) -> int:
+        """How many ``test_step`` gains from being given."""
+        return 1
+
     @torch.no_grad()
     def test_step(self, data: Any) -> list[Any]:
-        """Images never share a batch, since padding alone can change a verdict."""
+        """Each image is prepared alone, since a batch's padding can change a verdict."""
         if isinstance(data, (list, tuple)):
             data = dict(zip(('inputs', 'data_samples'), data))
         if self.training:
@@ -193,13 +203,10 @@ class GuardedModel(BaseModel):
             )
         self.prepare()
         samples = data.get('data_samples')
-        return [
-            self.predict_one({
-                'inputs': [image],
-                'data_samples': None if samples is None else [samples[index].new()],
-            })
+        return self.predict_each([
+            {'inputs': [image], 'data_samples': None if samples is None else [samples[index].new()]}
             for index, image in enumerate(data['inputs'])
-        ]  # fmt: skip
+        ])  # fmt: skip
 
     def val_step(self, data: Any) -> list[Any]:
         return self.test_step(data)

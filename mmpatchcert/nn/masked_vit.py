@@ -1,4 +1,4 @@
-"""A ViT's logits with some tokens dropped, for many masks of one image."""
+"""A ViT's logits with some tokens dropped, for many masks at once."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmpatchcert.core.footprints import Axis, Geometry
-from mmpatchcert.nn.encoder import Block, BlockParts, Segments
+from mmpatchcert.nn.attention import Sequences
+from mmpatchcert.nn.encoder import Block, BlockParts
 from mmpatchcert.nn.precision import DTYPES, computing_in
 
 
@@ -89,18 +90,21 @@ class MaskedViT:
         self._blocks = cache(lambda name: [Block(part, DTYPES[name]) for part in vit.parts or ()])
 
     def _run(
-        self, x: Tensor, segments: Segments, precision: str, qkv: Tensor | None = None
+        self, x: Tensor, lengths: Tensor, precision: str, qkv: Tensor | None = None
     ) -> Tensor:
-        """The logits of the sequences that make up ``x``."""
+        """The logits of the sequences that make up ``x``, the shortest first."""
         vit, blocks = self.vit, self._blocks(precision)
-        for block in blocks:
-            keep = vit.extra if block is blocks[-1] and not vit.pooled else None
-            x, qkv = block(x, segments, qkv, keep), None
-        if blocks and not vit.pooled:
-            return vit.head(x.view(-1, vit.extra, x.shape[-1]))
+        if blocks:
+            layout = Sequences(lengths, blocks[0].parts.heads, x.device)
+            for block in blocks[:-1]:
+                x, qkv = block(x, layout, qkv), None
+            x = blocks[-1](x, layout, qkv, None if vit.pooled else layout.leading(vit.extra))
+            if not vit.pooled:
+                return vit.head(x.view(-1, vit.extra, x.shape[-1]))
         logits = []
-        for part, shape in zip(x.split([count * length for count, length in segments]), segments):
-            sequences = part.view(*shape, -1)
+        sizes, counts = lengths.unique_consecutive(return_counts=True)
+        for part, count in zip(x.split((sizes * counts).tolist()), counts.tolist()):
+            sequences = part.unflatten(0, (count, -1))
             if not blocks:
                 with computing_in(precision, x.device):
                     sequences = vit.run_blocks(sequences)
@@ -110,20 +114,22 @@ class MaskedViT:
     def of_images(self, images: Tensor, precision: str) -> Tensor:
         """The logits of whole images."""
         tokens = self.vit.embed(images)
-        return self._run(tokens.flatten(0, 1), [(len(tokens), tokens.shape[1])], precision)
+        lengths = torch.full((len(tokens),), tokens.shape[1])
+        return self._run(tokens.flatten(0, 1), lengths, precision)
 
-    def of_image(self, tokens: Tensor, precision: str) -> Callable[[Tensor], Tensor]:
-        """From masks ``[masks, H, W]`` to logits, for one image's ``[tokens, width]``. The masks share
-        only what depends on one token: the embedding, the first norm and the first projection."""
-        projected = cache(lambda: self._blocks(precision)[0].project(tokens))
+    def of_masks(self, tokens: Tensor, precision: str) -> Callable[[Tensor, Tensor], Tensor]:
+        """From masks ``[masks, H, W]``, and the image that each lies on, to logits. ``tokens`` is
+        ``[images, tokens, width]``. The masks of an image share only what depends on one token: the
+        embedding, the first norm and the first projection."""
+        flat = tokens.flatten(0, 1)
+        projected = cache(lambda: self._blocks(precision)[0].project(flat))
 
-        def logits(hidden: Tensor) -> Tensor:
+        def logits(hidden: Tensor, images: Tensor) -> Tensor:
             visible = self.vit.visible(hidden)
             lengths, order = visible.sum(1).sort(stable=True)
-            lengths, counts = lengths.unique_consecutive(return_counts=True)
-            kept = visible[order].nonzero()[:, 1].to(tokens.device)
+            rows, kept = visible[order].nonzero().T
+            kept = (images[order][rows] * tokens.shape[1] + kept).to(tokens.device)
             qkv = projected()[kept] if self.vit.parts else None
-            segments = list(zip(counts.tolist(), lengths.tolist()))
-            return self._run(tokens[kept], segments, precision, qkv)[order.argsort()]
+            return self._run(flat[kept], lengths, precision, qkv)[order.argsort()]
 
         return logits

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -110,3 +110,25 @@ class FrozenLinear:
         ):  # for attacks; oneDNN's product has no gradient
             return _product(x.to(self.weight.dtype), self.weight.to_dense(), self.bias, self.gelu)
         return self.product(x.to(self.weight.dtype), self.weight, self.bias, self.gelu)
+
+
+def frozen_convolution(layer: torch.nn.Conv2d) -> Callable[[Tensor], Tensor]:
+    """``layer`` for inference in bfloat16, with its weights rounded and laid out once."""
+    weight = layer.weight.data.bfloat16().contiguous(memory_format=torch.channels_last)
+    bias = None if layer.bias is None else layer.bias.data.bfloat16()
+    shape = layer.padding, layer.stride, layer.dilation, layer.groups
+    usual = layer.padding_mode == 'zeros' and not isinstance(layer.padding, str)
+    onednn = usual and weight.is_cpu and _onednn_wins(torch.bfloat16)
+
+    @lru_cache(1)
+    def laid_out(size: torch.Size) -> Tensor:
+        return torch.ops.mkldnn._reorder_convolution_weight(weight, *shape, size)
+
+    def convolve(x: Tensor) -> Tensor:
+        if x.requires_grad or not onednn:
+            return layer._conv_forward(x.bfloat16(), weight, bias)
+        return torch.ops.mkldnn._convolution_pointwise(
+            x.bfloat16(), laid_out(x.shape), bias, *shape, 'none', [], ''
+        )
+
+    return convolve

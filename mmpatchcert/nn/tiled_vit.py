@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,11 +17,13 @@ from torch import Tensor
 
 from mmpatchcert.core.footprints import Axis, Geometry
 from mmpatchcert.errors import InputError
-from mmpatchcert.nn.encoder import Block, BlockParts, Segments
+from mmpatchcert.nn.attention import Sequences
+from mmpatchcert.nn.encoder import Block, BlockParts
 from mmpatchcert.nn.precision import DTYPES, resolve_precision
 from mmpatchcert.nn.views import ViewBackbone
 
 DINOV2_SMALL = 'vit_small_patch14_dinov2.lvd142m'
+CHUNK_TOKENS = 1500
 
 # A view is (tile height, tile width, row shift, column shift) in tokens; a side of 0 spans the image.
 # With every diagonal shift, some view has a tile border right beside any patch.
@@ -37,9 +40,10 @@ def _tiles(cells: int, side: int, shift: int) -> list[tuple[int, int]]:
 class _Layout:
     """All tiles of an image as one list of tokens, each tile led by its class token."""
 
-    segments: Segments
+    lengths: Tensor  # [tiles]
+    chunks: list[Sequences]  # each goes through all blocks while it is in the cache
     source: Tensor  # [tokens]: 0 for a class token, else 1 + the cell's flat index
-    positions: list[Tensor]  # [tokens of a tile, width], for each segment
+    positions: list[Tensor]  # [tokens of a tile, width], for each tile
     cells: Tensor  # [views, H, W]: each cell's token
 
 
@@ -58,7 +62,7 @@ class _Trunk:
                 ) from error
             self.vit = vit.eval().requires_grad_(False).to(device)
             self.blocks = [Block(BlockParts.from_timm(b), DTYPES[precision]) for b in vit.blocks]
-        self.layout, self.positions = lru_cache(256)(self._layout), lru_cache(256)(self._positions)
+        self.layout, self.positions = lru_cache(64)(self._layout), lru_cache(256)(self._positions)
 
     def _positions(self, height: int, width: int) -> Tensor:
         """Cut from the middle of a square embedding. Squeezing it to a strip gives worse features."""
@@ -74,30 +78,36 @@ class _Trunk:
         for view, (tile_y, tile_x, shift_y, shift_x) in enumerate(tilings):
             for ys, xs in product(_tiles(height, tile_y, shift_y), _tiles(width, tile_x, shift_x)):
                 by_shape[ys[1] - ys[0], xs[1] - xs[0]].append((view, slice(*ys), slice(*xs)))
+        shapes = sorted(by_shape.items(), key=lambda item: math.prod(item[0]))
         with torch.inference_mode(False):
             numbers = 1 + torch.arange(height * width).view(height, width)
             cells = torch.empty(len(tilings), height, width, dtype=torch.long)
             source, positions, start = [], [], 0
-            for (rows, cols), tiles in by_shape.items():
-                positions.append(self.positions(rows, cols))
+            for (rows, cols), tiles in shapes:
+                positions += [self.positions(rows, cols)] * len(tiles)
                 for view, y, x in tiles:
                     source.append(F.pad(numbers[y, x].flatten(), (1, 0)))
                     cells[view, y, x] = start + 1 + torch.arange(rows * cols).view(rows, cols)
                     start += 1 + rows * cols
-            segments = [(len(tiles), 1 + rows * cols) for (rows, cols), tiles in by_shape.items()]
             device = self.vit.pos_embed.device
-            return _Layout(segments, torch.cat(source).to(device), positions, cells.to(device))
+            heads = self.blocks[0].parts.heads
+            lengths = torch.tensor(list(map(len, source)))
+            count = -(-start // CHUNK_TOKENS) if device.type == 'cpu' else 1
+            sizes = ((lengths.cumsum(0) - 1) * count // start).unique(return_counts=True)[1]
+            chunks = [Sequences(part, heads, device) for part in lengths.split(sizes.tolist())]
+            joined = torch.cat(source).to(device)
+            return _Layout(lengths, chunks, joined, positions, cells.to(device))
 
     def __call__(self, image: Tensor, tilings: tuple[Tiling, ...]) -> Tensor:
         embedded = self.vit.patch_embed.proj(image)
         layout = self.layout(tilings, *embedded.shape[1:])
         tokens = torch.cat([self.vit.cls_token[0], embedded.flatten(1).T])
-        runs = zip(layout.positions, layout.segments)
-        positions = torch.cat([tile.repeat(count, 1) for tile, (count, _) in runs])
-        x = self.vit.norm_pre(tokens[layout.source] + positions)
-        for block in self.blocks:
-            x = block(x, layout.segments)
-        return self.vit.norm(x)[layout.cells]
+        x = self.vit.norm_pre(tokens[layout.source] + torch.cat(layout.positions))
+        parts = list(x.split([len(chunk) for chunk in layout.chunks]))
+        for number, chunk in enumerate(layout.chunks):
+            for block in self.blocks:
+                parts[number] = block(parts[number], chunk)
+        return self.vit.norm(torch.cat(parts))[layout.cells]
 
 
 _trunk = cache(_Trunk)
@@ -153,11 +163,12 @@ class TiledViT(ViewBackbone):
     def geometry(self, height: int, width: int) -> Geometry:
         return Geometry(self._axis(height, 0), self._axis(width, 1))
 
+    def trunk(self, device: torch.device) -> _Trunk:
+        precision = resolve_precision(self.precision, device)
+        return _trunk(self.model, self.pretrained, device, precision)
+
     def forward(self, images: Tensor, views: Sequence[int] | None = None) -> Tensor:
-        device = images.device
-        trunk = _trunk(
-            self.model, self.pretrained, device, resolve_precision(self.precision, device)
-        )
+        trunk = self.trunk(images.device)
         tilings = self.tilings if views is None else tuple(self.tilings[view] for view in views)
         pad_y, pad_x = (self._cells(side) * self.token - side for side in images.shape[-2:])
         return torch.stack([trunk(image, tilings) for image in F.pad(images, (0, pad_x, 0, pad_y))])

@@ -101,10 +101,12 @@ def test_the_fast_blocks_equal_the_models_own(name):
     model, image = build(DROPPING[name]), torch.randn(1, 3, 40, 40)
     assert model.masker.mode == 'drop'
     vit, masks = model.masker.vit, model.masks(image, (8, 8))
-    logits, hidden = (
-        model.masker.fast.of_image(vit.embed(image)[0], 'float32'),
-        masks.cells(torch.arange(4)),
-    )
+    of_masks = model.masker.fast.of_masks(vit.embed(image), 'float32')
+    hidden = masks.cells(torch.arange(4))
+
+    def logits(cells):
+        return of_masks(cells, torch.zeros(len(cells), dtype=torch.long))
+
     torch.testing.assert_close(logits(hidden[:1] & False), model.base(image, mode='tensor'))
     torch.testing.assert_close(
         logits(hidden),

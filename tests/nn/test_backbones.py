@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from mmpatchcert import InputError
+from mmpatchcert.nn.attention import Sequences
 from mmpatchcert.nn.bagnet import BagNet
 from mmpatchcert.nn.tiled_vit import TiledViT
 from mmpatchcert.nn.views import check_locality
@@ -70,3 +71,24 @@ def test_one_tile_is_the_timm_model_itself():
     tokens = timm.create_model('test_vit', num_classes=0).eval().forward_features(image)[0]
     cells = small_tiled(tilings=[(0, 0, 0, 0)])(image)[0, 0].flatten(0, 1)
     torch.testing.assert_close(cells, tokens[1:], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize('loudness', [0.3, 8])  # the louder scores overflow an exponential
+def test_attention_is_that_of_each_sequence_alone(dtype, loudness):
+    lengths = [2, 2, 5, 3, 9, 20, 37, 37]
+    qkv = (loudness * torch.randn(sum(lengths), 3 * 16)).to(dtype)
+    sequences = Sequences(torch.tensor(lengths), 2, qkv.device)
+    alone = [
+        torch.nn.functional.scaled_dot_product_attention(
+            *part.float().view(len(part), 3, 2, 8).permute(1, 2, 0, 3), scale=1
+        )
+        for part in qkv.split(lengths)
+    ]
+    mixed = sequences.attend(qkv)
+    error = (mixed - torch.cat(alone, 1).transpose(0, 1).flatten(1)).abs()
+    assert error.max() < loudness * (1e-4 if dtype == torch.float32 else 0.3)
+    qkv[4:9] = torch.nan
+    spoilt = sequences.attend(qkv)
+    assert spoilt[4:9].isnan().all()
+    assert torch.equal(spoilt[:4], mixed[:4]) and torch.equal(spoilt[9:], mixed[9:])

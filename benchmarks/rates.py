@@ -1,0 +1,93 @@
+"""The share of this machine's matrix-product rate that the network passes reach."""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable, Sequence
+
+import torch
+
+from mmpatchcert import Inferencer
+from mmpatchcert.nn.precision import DTYPES, FrozenLinear, resolve_precision
+
+SHAPES = (1536, 384, 1536), (1536, 768, 3072), (2048, 2048, 2048)  # rows, inputs, outputs
+SECONDS = 1.0
+
+Pass = tuple[Callable[[], object], float]  # and its floating-point operations
+
+
+def _rate(work: Pass, device: torch.device) -> float:
+    """Sustained for ``SECONDS``, since a processor's clock is higher in a short burst."""
+    work[0]()
+    start, times = time.perf_counter(), 0
+    while time.perf_counter() - start < SECONDS:
+        work[0]()
+        times += 1
+        if device.type == 'cuda':
+            torch.cuda.synchronize()
+    return times * work[1] / (time.perf_counter() - start)
+
+
+def product_rate(precision: str, device: torch.device) -> float:
+    """The best of three shapes, through torch's product and through ours."""
+    rates = []
+    for rows, inputs, outputs in SHAPES:
+        layer, dtype = torch.nn.Linear(inputs, outputs, False, device), DTYPES[precision]
+        x = torch.randn(rows, inputs, device=device).to(dtype)
+        for product in (FrozenLinear(layer, dtype), layer.to(dtype)):
+            work = functools.partial(product, x), 2.0 * rows * inputs * outputs
+            rates.append(_rate(work, device))
+    return max(rates)
+
+
+def _operations(vit: torch.nn.Module, lengths: Sequence[int], shortened: bool = False) -> float:
+    """Of the products in a ViT's blocks. If ``shortened``, those that masked inference skips are not
+    counted: the first projection, and all of the last block but its projection."""
+    width, depth = vit.embed_dim, len(vit.blocks) - shortened
+    return sum(depth * length * (24 * width**2 + 4 * length * width) for length in lengths)
+
+
+def masked(config: str, precision: str) -> Pass:
+    model = Inferencer(config, precision=precision).model
+    image = torch.randn(1, 3, 224, 224, device=model.data_preprocessor.device)
+    masks = model.masks(image, (32, 32))
+    chunks = torch.arange(len(masks)).split(model.masker.chunk(image, masks))[:3]
+    lengths = model.masker.vit.visible(masks.cells(torch.cat(chunks))).sum(1).tolist()
+
+    def run() -> None:
+        logits = model.masker.logits(image, masks)
+        for chunk in chunks:
+            logits(precision, chunk)
+
+    return run, _operations(model.base.model, lengths, shortened=True)
+
+
+def tiled(preset: str, precision: str) -> Pass:
+    model = Inferencer('detectorguard_perfect_voc', objectness=preset, precision=precision).model
+    backbone, device = model.predictor.backbone, model.predictor.device
+    image, trunk = torch.randn(1, 3, 308, 420, device=device), backbone.trunk(device)
+    lengths = trunk.layout(backbone.tilings, 22, 30).lengths.tolist()
+    return functools.partial(backbone, image), _operations(trunk.vit, lengths)
+
+
+PASSES = {
+    'Masked ViT-S': functools.partial(masked, 'patchcensor_vit-small_in1k'),
+    'Masked ViT-B': functools.partial(masked, 'patchcensor_vit-base_in1k'),
+    'Tiled ViT': functools.partial(tiled, 'default'),
+}
+
+
+@torch.no_grad()
+def report() -> None:
+    device = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
+    for precision in dict.fromkeys([resolve_precision('auto', device), 'float32']):
+        best = product_rate(precision, device)
+        print(f'Matrix product in {precision}: {best / 1e9:.0f} GFLOP/s')
+        for name, make in PASSES.items():
+            rate = _rate(make(precision), device)
+            print(f'  {name}: {rate / 1e9:.0f} GFLOP/s, {rate / best:.0%}', flush=True)
+
+
+if __name__ == '__main__':
+    warnings.simplefilter('ignore')
+    report()
