@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 READY = $(VENV)/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(READY)
 	$(VENV)/bin/mmpatchcert demo
@@ -15,6 +15,9 @@ lint: $(READY)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+bench: $(READY)
+	$(VENV)/bin/python benchmarks/suite.py
 
 $(READY): setup.py
 	$(PYTHON) -m venv $(VENV)

@@ -13,14 +13,21 @@ setup(
     long_description=(HERE / 'README.md').read_text(encoding='utf-8'),
     long_description_content_type='text/markdown',
     license='Apache-2.0',
+    license_files=['LICENSE', 'NOTICE'],
     python_requires='>=3.10',
     packages=[
         *find_packages(include=['mmpatchcert*']),
         'mmpatchcert.configs',
         'mmpatchcert.configs._base_',
+        'mmpatchcert.configs.metafiles',
+        'mmpatchcert.tools',
     ],
-    package_dir={'mmpatchcert.configs': 'configs'},
-    package_data={'mmpatchcert': ['weights/*.safetensors', 'report/*.json', 'report/templates/*']},
+    package_dir={'mmpatchcert.configs': 'configs', 'mmpatchcert.tools': 'tools'},
+    package_data={
+        'mmpatchcert': ['weights/*.safetensors', 'report/*.json', 'report/templates/*'],
+        'mmpatchcert.configs.metafiles': ['*.yml'],
+        'mmpatchcert.tools': ['*.sh'],
+    },
     entry_points={'console_scripts': ['mmpatchcert = mmpatchcert.cli.main:main']},
     # mmcv and mmcv-lite write the same folder, so neither is required: that could break a toolbox.
     install_requires=[
@@ -42,7 +49,7 @@ setup(
     extras_require={
         'lite': ['mmcv-lite==2.1.0', 'mmengine==0.10.7'],
         'demo': ['scikit-image'],
-        'test': ['pytest'],
+        'test': ['build', 'pytest', 'scikit-image', 'wheel'],
         'lint': ['import-linter', 'mypy', 'ruff'],
     },
 )

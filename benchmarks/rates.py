@@ -1,17 +1,19 @@
 """The share of this machine's matrix-product rate that the network passes reach."""
 
 import functools
+import statistics
 import time
 import warnings
 from collections.abc import Callable, Sequence
 
 import torch
+from timing import heading
 
 from mmpatchcert import Inferencer
 from mmpatchcert.nn.precision import DTYPES, FrozenLinear, resolve_precision
 
 SHAPES = (1536, 384, 1536), (1536, 768, 3072), (2048, 2048, 2048)  # rows, inputs, outputs
-SECONDS = 1.0
+SECONDS, ROUNDS = 0.6, 3
 
 Pass = tuple[Callable[[], object], float]  # and its floating-point operations
 
@@ -80,12 +82,17 @@ PASSES = {
 @torch.no_grad()
 def report() -> None:
     device = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
-    for precision in dict.fromkeys([resolve_precision('auto', device), 'float32']):
-        best = product_rate(precision, device)
-        print(f'Matrix product in {precision}: {best / 1e9:.0f} GFLOP/s')
-        for name, make in PASSES.items():
-            rate = _rate(make(precision), device)
-            print(f'  {name}: {rate / 1e9:.0f} GFLOP/s, {rate / best:.0%}', flush=True)
+    precisions = list(dict.fromkeys([resolve_precision('auto', device), 'float32']))
+    heading('GFLOP/s', 'Matrix product', *PASSES)
+    for precision in precisions:
+        passes, best = [make(precision) for make in PASSES.values()], []
+        rates: list[list[float]] = []
+        for _ in range(ROUNDS):
+            best.append(product_rate(precision, device))
+            rates.append([_rate(work, device) for work in passes])
+        rate = statistics.median(best)
+        shares = (f'{r / 1e9:.0f} ({r / rate:.0%})' for r in map(statistics.median, zip(*rates)))
+        print(f'| {precision} | {rate / 1e9:.0f} | {" | ".join(shares)} |', flush=True)
 
 
 if __name__ == '__main__':

@@ -32,3 +32,7 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 def median_time(function: Callable[..., Any], *arguments: Any) -> float:
     return statistics.median(timed(function, *arguments)[0] for _ in range(5))
+
+
+def heading(*columns: str) -> None:
+    print(f'\n| {" | ".join(columns)} |\n|{"---|" * len(columns)}')

@@ -38,8 +38,8 @@ class Inferencer:
     ) -> None:
         loaded = copy.deepcopy(config) if isinstance(config, Config) else read_config(config)
         guard(loaded, **settings, **({'checkpoint': os.fspath(checkpoint)} if checkpoint else {}))
-        self._images = ImageModel(loaded, device)
-        self.model = self._images.model
+        self.images = ImageModel(loaded, device)
+        self.model = self.images.model
         protocol = self.model.protocol()
         self._threat = {'patch': protocol['patch'], 'patch_frame': protocol['frame']}
         self._threat |= {key: protocol[key] for key in ('patch_count', 'guarantee', 'precision')}
@@ -59,7 +59,7 @@ class Inferencer:
         return (self.predict(frame, overlays) for frame in frames_of(inputs))
 
     def predict(self, frame: Frame, overlay: bool = False) -> dict[str, Any]:
-        batch = self._images.pack(frame.pixels)
+        batch = self.images.pack(frame.pixels)
         sample = self.model.test_step(batch)[0]
         result = {'image': frame.name, 'frame': frame.number, **self._threat}
         result |= self._describer.result(sample)

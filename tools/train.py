@@ -3,7 +3,9 @@
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+ROOT = Path(__file__).resolve().parents[1]
+if (ROOT / 'mmpatchcert').is_dir():
+    sys.path.insert(0, str(ROOT))
 
 from mmpatchcert.cli.main import main
 

@@ -29,6 +29,11 @@ OTHER_MARGINS = {'bfloat16': (2.0, 0.1), 'float32': (1e-3, 1e-4)}
 MaskedLogits = Callable[[str, Tensor], Tensor]
 
 
+def _owners(chosen: Tensor, masks: Masks) -> Tensor:
+    """The image of each mask, or of each row of masks."""
+    return chosen.reshape(len(chosen), -1)[:, 0] // len(masks)
+
+
 class Masker(ABC):
     mode: str
 
@@ -82,7 +87,7 @@ class Dropper(Masker):
     def logits(self, images: Tensor, masks: Masks) -> MaskedLogits:
         of_masks = cache(partial(self.fast.of_masks, self.vit.embed(images)))
         return lambda precision, chosen: of_masks(precision)(
-            masks.cells(chosen % len(masks)), chosen // len(masks)
+            masks.cells(chosen % len(masks)), _owners(chosen, masks)
         )
 
     def loss(self, images: Tensor, samples: Any, masks: Masks, chosen: Tensor) -> dict[str, Tensor]:
@@ -121,7 +126,7 @@ class Eraser(Masker):
 
     def logits(self, images: Tensor, masks: Masks) -> MaskedLogits:
         def of_masks(precision: str, chosen: Tensor) -> Tensor:
-            erased = self._erased(images[chosen // len(masks)], masks, chosen % len(masks))
+            erased = self._erased(images[_owners(chosen, masks)], masks, chosen % len(masks))
             if self.fast:
                 return self.fast.of_images(erased, precision)
             with computing_in(precision, images.device):

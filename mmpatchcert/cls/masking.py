@@ -15,7 +15,7 @@ from mmpatchcert.cls.maskers import Masker, masker_for
 from mmpatchcert.cls.wrapper import GuardedClassifier, Patch
 from mmpatchcert.core.footprints import Geometry
 from mmpatchcert.core.masks import Masks
-from mmpatchcert.core.votes import Arithmetic
+from mmpatchcert.core.votes import Arithmetic, Logits
 from mmpatchcert.errors import InputError, check_whole
 from mmpatchcert.nn.precision import stated_precision
 
@@ -27,6 +27,11 @@ class _Cast(NamedTuple):
 
     masks: Masks
     logits: Tensor
+
+    def look_up(self, compute: Logits, chosen: Tensor) -> Tensor:
+        """A pair of different masks is not among them."""
+        rows = chosen.reshape(len(chosen), -1)
+        return self.logits[rows[:, 0]] if (rows == rows[:, :1]).all() else compute(chosen)
 
 
 class MaskingClassifier(GuardedClassifier):
@@ -79,7 +84,7 @@ class MaskingClassifier(GuardedClassifier):
         logits = self.masker.logits(image, masks)
         ladder = [Arithmetic(partial(logits, name), *pair) for name, pair in self.margins.items()]
         if self._ahead and self._ahead.masks is masks:
-            ladder[0] = replace(ladder[0], logits=self._ahead.logits.__getitem__)
+            ladder[0] = replace(ladder[0], logits=partial(self._ahead.look_up, ladder[0].logits))
         return ladder
 
     @property

@@ -60,10 +60,12 @@ def _figure(value: float | None, interval: Sequence[float] | None = None) -> Cel
     return Cell(percent(value) + span, value, interval)
 
 
-def _title(protocol: Results) -> str:
+def _title(results: Results) -> str:
+    protocol, data = results['protocol'], results.get('dataset')
     count, size = protocol['patch_count'], '×'.join(map(str, protocol['patch']))
     return (
-        f'{protocol["task"].capitalize()}, {protocol["guarantee"]}: {protocol["images"]} images, '
+        f'{protocol["task"].capitalize()}, {protocol["guarantee"]}: {protocol["images"]} images'
+        f'{f" of {data}" if data else ""}, '
         f'{f"{count} patches of {size}" if count > 1 else f"a {size} patch"} in {protocol["frame"]} pixels'
     )
 
@@ -81,7 +83,7 @@ def _board(named: Sequence[tuple[str, Results]], remark: str) -> Board:
     ]  # fmt: skip
     headings = ['Rank', 'Run', 'Defense', *(COLUMNS[key] for key in shown), 'Seconds']
     runs = [run for _, run in ranked]
-    return Board(_title(runs[0]['protocol']), remark, headings, rows, runs)
+    return Board(_title(runs[0]), remark, headings, rows, runs)
 
 
 def measured(named: Sequence[tuple[str, Results]]) -> list[Board]:

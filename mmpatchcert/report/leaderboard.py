@@ -29,14 +29,14 @@ def print_boards(boards: Sequence[Board]) -> None:
         Console(width=max(Console().width, 110)).print(table)
 
 
-def as_markdown(boards: Sequence[Board]) -> bytes:
+def as_markdown(boards: Sequence[Board], preface: str = 'In percent, with 95% intervals.') -> bytes:
     def line(cells: Sequence[str]) -> str:
         escaped = (
             re.sub(r'[\\`*_\[\]<>|&~$]', r'\\\g<0>', ' '.join(cell.split())) for cell in cells
         )
         return f'| {" | ".join(escaped)} |'
 
-    parts = ['# Leaderboard', 'In percent, with 95% intervals.']
+    parts = ['# Leaderboard', preface]
     for board in boards:
         table = [board.headings, ['---'] * len(board.headings)]
         table += [[cell.text for cell in row] for row in board.rows]

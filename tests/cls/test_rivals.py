@@ -1,9 +1,13 @@
+import shutil
+
 import pytest
 import timm
 import torch
 from mmengine.config import Config
 
 from mmpatchcert import Inferencer, InputError, guard
+from mmpatchcert.cls.masking import IMAGES_AT_ONCE
+from mmpatchcert.cls.patchcensor import PatchCensor
 from mmpatchcert.cls.patchcleanser import PatchCleanser
 from mmpatchcert.cls.smoothing import Smoothing
 from mmpatchcert.engine.inference import ImageModel
@@ -113,3 +117,42 @@ def test_a_tiled_network_loads_a_timm_checkpoint_and_classifies_each_tile(colour
     local = model.model.base.local_logits(image)
     assert local.shape == (1, 1, 2, 4, 4)
     assert torch.allclose(local[0, 0, :, 1, 2], network(image[..., 16:32, 32:48])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize('mode', ['drop', 'erase'])
+@pytest.mark.parametrize('defense', [PatchCensor, PatchCleanser, Smoothing])
+def test_images_that_share_a_pass_get_the_verdicts_that_they_get_alone(defense, mode, monkeypatch):
+    settings = {PatchCensor: {'every_mask': True}, Smoothing: {'width': 1}}.get(defense, {})
+    model = defense(DROPPING['timm'], patch=1, mode=mode, precision='float32', **settings).eval()
+    for weight in model.parameters():
+        weight.data += 0.3 * torch.randn_like(weight)
+    model.load_state_dict(model.state_dict())
+    images = [*torch.randn(6, 3, 40, 40) + 0.3 * torch.randn(6, 3, 1, 1)]
+    images[1] = torch.full_like(images[1], torch.nan)
+
+    def verdicts(batch):
+        return [
+            (out.verdicts, out.pred_score.nan_to_num(0).tolist(), out.evidence[0](out.pred_label))
+            for out in model.test_step({'inputs': batch})
+        ]
+
+    alone = [verdicts([image])[0] for image in images]
+    real, sizes = model.masker.logits, []
+    monkeypatch.setattr(model.masker, 'logits', lambda x, masks: sizes.append(len(x)) or real(x, masks))
+    monkeypatch.setattr(model.masker, 'chunk', lambda _, masks: 4 * len(masks))
+    assert verdicts(images) == alone and len({str(one) for one in alone}) > 2
+    assert sizes[:2] == [4, 2]
+
+
+def test_an_evaluation_in_batches_keeps_the_images_before_a_damaged_one(colours, tmp_path, monkeypatch):
+    expected = toys.evaluate(colours, tmp_path / 'alone')['counts']
+    monkeypatch.setitem(IMAGES_AT_ONCE, 'cpu', 4)
+    data = shutil.copytree(colours.parent / 'test', tmp_path / 'data/test')
+    whole = (data / 'blue/2.png').read_bytes()
+    (data / 'blue/2.png').write_bytes(b'')
+    with pytest.raises(SystemExit, match='2.png'):
+        toys.evaluate(colours, tmp_path / 'run', '--data-root', data.parent)
+    assert len(toys.lines_of(tmp_path / 'run/records.jsonl')) == 2
+    (data / 'blue/2.png').write_bytes(whole)
+    resumed = toys.evaluate(colours, tmp_path / 'run', '--data-root', data.parent, '--resume')
+    assert resumed['counts'] == expected

@@ -9,6 +9,7 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 
 from mmpatchcert import Inferencer, InputError, guard
+from mmpatchcert.det.rounded import rounded
 from mmpatchcert.det.wrapper import with_boxes
 from tests import toys
 from tests.det.test_detectorguard import IMAGE, plain  # noqa: F401
@@ -40,7 +41,7 @@ class Squares(BaseModel):
 def seeker(shapes, tmp_path):
     config = Config.fromfile(toys.write_shapes_config(tmp_path / 'guard.py', shapes))
     config.model.detector = dict(type='mmengine.Squares')
-    guard(config, 'objectseeker', cuts=7, masked_thr=0.4, patch=16)
+    guard(config, 'objectseeker', cuts=7, masked_thr=0.4, patch=16, mode='crop')
     config.dump(tmp_path / 'seeker.py')
     return tmp_path / 'seeker.py'
 
@@ -87,7 +88,7 @@ def test_a_box_that_the_detector_misses_is_recovered(seeker):
     assert not result['alert']
 
 
-@pytest.mark.parametrize(('mode', 'precision'), [('crop', 'bfloat16'), ('blank', 'float32')])
+@pytest.mark.parametrize(('mode', 'precision'), [('crop', 'float32'), ('blank', 'bfloat16')])
 def test_no_pixel_behind_a_cut_reaches_a_real_detector(plain, mode, precision):  # noqa: F811
     model = Inferencer(*plain, defense='objectseeker', mode=mode).model
     model.prepare()
@@ -116,3 +117,30 @@ def test_the_stock_api_returns_the_recovered_boxes(plain):  # noqa: F811
 def test_the_perfect_detector_is_refused():
     with pytest.raises(InputError, match='looks at pixels'):
         Inferencer('detectorguard_perfect_voc', defense='objectseeker')
+
+
+class Preactivated(torch.nn.Module):
+    """Uses its layers in another order than it declares them."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = torch.nn.Conv2d(3, 3, 3), torch.nn.BatchNorm2d(3)
+
+    def forward(self, images):
+        return (self.conv(self.norm(images).relu()),)
+
+
+@pytest.mark.parametrize('preactivated', [False, True])
+@torch.no_grad()
+def test_the_rounded_detector_has_the_same_features(plain, preactivated):  # noqa: F811
+    detector = Inferencer(*plain, defense='objectseeker').model.base
+    if preactivated:
+        detector.backbone = Preactivated().eval()
+    for layer in detector.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.running_mean.normal_(0, 0.5), layer.weight.uniform_(0.5, 2)
+    images = torch.randn(1, 3, 64, 96)
+    exact = detector.backbone(images)
+    for quick, features in zip(rounded(detector).backbone(images), exact, strict=True):
+        assert 0 < (quick - features).norm() < 0.03 * features.norm()
+    assert torch.equal(detector.backbone(images)[0], exact[0])
