@@ -10,8 +10,11 @@ from mmpatchcert.cli.main import main
 RUNS = {'blanked, float32': ['precision=float32'], 'default': ['precision=auto']}
 
 if __name__ == '__main__':
-    parser = argparse.ArgumentParser(description=__doc__, epilog='Other flags go to tools/test.py.')
-    flags, results = parser.parse_known_args()[1], {}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('--ann-file', required=True, help='a list of VOC images')
+    parser.add_argument('--limit', default='10', help='how many of them')
+    args, results = parser.parse_args(), {}
+    flags = '--ann-file', args.ann_file, '--limit', args.limit
     with tempfile.TemporaryDirectory() as folder:
         for name, options in RUNS.items():
             where = '--work-dir', folder

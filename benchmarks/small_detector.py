@@ -13,7 +13,9 @@ if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--work-dir', required=True, help='where epoch_1.pth is written')
     config = read_config(str(Path(__file__).parents[1] / 'configs/_base_/faster-rcnn-small_voc.py'))
-    config.merge_from_dict({'work_dir': parser.parse_args().work_dir, 'model.backbone.pretrained': True})
+    config.merge_from_dict(
+        {'work_dir': parser.parse_args().work_dir, 'model.backbone.pretrained': True}
+    )
     runner = Runner.from_cfg(config)
     backbone = runner.model.backbone.requires_grad_(False)
     forward = backbone.forward

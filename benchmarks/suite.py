@@ -111,7 +111,9 @@ def other(folder: Path) -> None:
     run = folder / 'run'
     data = '--ann-file', 'train.txt', '--limit', 100, '--work-dir', run
     evaluation = process(*COMMAND, 'test', 'detectorguard-bagnet_perfect_voc', *data)[0]
-    code = 'import sys, pathlib, mmpatchcert.report.evaluation as e; e.write_report(pathlib.Path(sys.argv[1]))'
+    code = (
+        'from mmpatchcert.report.evaluation import *; import sys; write_report(Path(sys.argv[1]))'
+    )
     row('Writing a report on 100 images, beside their evaluation with `bagnet`',
         *process('-c', code, run)[:2], evaluation)  # fmt: skip
 

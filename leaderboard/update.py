@@ -17,8 +17,9 @@ PAPERS = {
     for paper in yaml.safe_load((HERE.parent / 'CITATION.cff').read_bytes())['references']
 }
 INTRODUCTION = """\
-Generated from the entries in `leaderboard/`, each of which is named after its config. Seconds are for one image on one core of the
-[same machine](results.md), without certification. Figures are in percent, with 95% intervals."""
+Generated from the entries in `leaderboard/`, each named after its config. Figures are in percent, with 95%
+intervals. Seconds are for one image without certification, on one core of [this machine](results.md)
+while the other was busy."""
 
 
 def add(work_dir: Path, config: str, dataset: str) -> None:

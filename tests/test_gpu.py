@@ -48,7 +48,9 @@ def test_float32_verdicts_equal_the_cpus(config, settings):
 
 
 def test_an_alert_equals_the_cpus(plain, trained):  # noqa: F811
-    cpu, gpu = on_both(copy.deepcopy(guarded(plain, trained)), IMAGE, checkpoint=plain[1], score_thr=1)
+    cpu, gpu = on_both(
+        copy.deepcopy(guarded(plain, trained)), IMAGE, checkpoint=plain[1], score_thr=1
+    )
     assert cpu == gpu and gpu[0][0]['alert']
 
 

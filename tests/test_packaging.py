@@ -19,7 +19,11 @@ def test_the_wheel_that_the_sdist_builds_holds_the_configs_tools_and_weights(tmp
     subprocess.run(command, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob('*.whl'))) as wheel:
         held = set(wheel.namelist())
-    for folder, home in (('mmpatchcert', ''), ('configs', 'mmpatchcert/'), ('tools', 'mmpatchcert/')):
+    for folder, home in (
+        ('mmpatchcert', ''),
+        ('configs', 'mmpatchcert/'),
+        ('tools', 'mmpatchcert/'),
+    ):
         files = [path for path in (source / folder).rglob('*') if path.is_file()]
         assert files and {home + path.relative_to(source).as_posix() for path in files} <= held
     with tarfile.open(next(tmp_path.glob('*.tar.gz'))) as sdist:

@@ -32,7 +32,9 @@ model = dict(
             in_channels=128, roi_feat_size=5, fc_out_channels=512, reg_class_agnostic=True
         ),
     ),
-    train_cfg=dict(rpn_proposal=dict(nms_pre=600, max_per_img=200), rcnn=dict(sampler=dict(num=96))),
+    train_cfg=dict(
+        rpn_proposal=dict(nms_pre=600, max_per_img=200), rcnn=dict(sampler=dict(num=96))
+    ),
     test_cfg=dict(rpn=dict(max_per_img=150)),
 )
 

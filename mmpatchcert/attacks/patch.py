@@ -51,11 +51,15 @@ def optimise(goal: Goal, image: Tensor, boxes: list[list[int]], steps: int) -> T
         inside[:, y1:y2, x1:x2] = True
     pixels = image.float().clone()
     adam = torch.optim.Adam([pixels], betas=(0.7, 0.99), eps=1e-16)
+
+    def patched() -> Tensor:
+        return torch.where(inside, pixels.round().to(image.dtype), image)
+
     for step in range(steps):
-        if step % CHECK_EVERY == 0 and goal.reached(pixels.round().to(image.dtype)):
+        if step % CHECK_EVERY == 0 and goal.reached(patched()):
             break
         adam.param_groups[0]['lr'] = LARGEST_STEP * (0.55 + 0.45 * math.cos(math.pi * step / steps))
         pixels.grad = torch.where(inside, _gradient(goal, pixels), 0)
         adam.step()
-        pixels.clamp_(0, 255)
-    return pixels.round().to(image.dtype)
+        pixels[inside] = pixels[inside].clamp(0, 255)
+    return patched()

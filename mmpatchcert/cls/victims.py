@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mmpatchcert.attacks.audit import Verdict, Victim
 from mmpatchcert.engine.inference import ImageModel
+from mmpatchcert.errors import InputError, PatchTooLarge
 
 MASKS_PER_STEP = 4
 
@@ -22,6 +23,11 @@ class LabelledImage(Victim):
         self.label = int(info['gt_label'])
         packed = guarded.pack(info['img'] if 'img' in info else info['img_path'])
         self.image, self.sample = packed['inputs'][0], packed['data_samples'][0]
+        if self.image.min() < 0:
+            raise InputError(
+                'The attack needs inputs of 0 to 255. Move the Normalize of the test pipeline to the '
+                "config's data_preprocessor."
+            )
         self.size, self.count = self.model.input_patch(self.model.threats[0], self.sample), 1
         clean = self._predict(self.image)
         self.certified = int(clean.pred_label) == self.label and clean.evidence[0](self.label)
@@ -49,7 +55,10 @@ class LabelledImage(Victim):
         with torch.no_grad():
             sample = DataSample().set_gt_label(self._rival(self._scores(image)))
         inputs = self._normalised(image).expand(MASKS_PER_STEP, -1, -1, -1)
-        losses = self.model.loss(inputs, [sample.to(inputs.device)] * MASKS_PER_STEP, self.size)
+        try:
+            losses = self.model.loss(inputs, [sample.to(inputs.device)] * MASKS_PER_STEP, self.size)
+        except PatchTooLarge:  # for this small image, which is therefore not defended
+            return self.plain_loss(image)
         return torch.stack([value for name, value in losses.items() if 'loss' in name]).sum()
 
     @torch.no_grad()

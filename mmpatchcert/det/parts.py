@@ -69,7 +69,9 @@ class PartDetector:
             'scale_factor': (size[0] / width, size[1] / height),
         })  # fmt: skip
         detector = self._rounded if precision == 'bfloat16' else self.detector
-        found = detector.test_step({key: [value] for key, value in packed.items()})[0].pred_instances
+        found = detector.test_step({key: [value] for key, value in packed.items()})[
+            0
+        ].pred_instances
         found = InstanceData(**{key: found[key].cpu() for key in ('bboxes', 'scores', 'labels')})
         found = found[finite(found)]
         ends = torch.tensor(image.shape[1::-1] * 2)

@@ -41,7 +41,7 @@ class _Backbone(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         with computing_in('bfloat16', images.device):
             maps = self.backbone(images.contiguous(memory_format=torch.channels_last))
-        return tuple(features.float() for features in maps)
+        return tuple(features.float().contiguous() for features in maps)
 
 
 def _product(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
@@ -54,7 +54,9 @@ def rounded(detector: Any) -> Any:
     float32, since they place the boxes."""
     quick, layers = copy.copy(detector), dict(detector._modules)
     quick._modules = layers
-    if 'backbone' in layers:
+    if 'backbone' in layers and not any(  # mmcv's own operators need float32
+        type(layer).__module__.startswith('mmcv.ops') for layer in detector.backbone.modules()
+    ):
         layers['backbone'] = _Backbone(detector.backbone, detector.data_preprocessor.device)
     for part in layers.keys() & TRANSFORMER:
         layers[part] = copy.deepcopy(layers[part])

@@ -85,8 +85,9 @@ class LabelledObject(Victim):
     def _overlaps(self, found: InstanceData) -> Tensor:
         return box_iou(found.bboxes.detach().float().cpu(), self.box)[:, 0].nan_to_num(0)
 
-    def _box_loss(self, image: Tensor, overlap: float) -> Tensor:
-        """The pipeline has no gradient, so its resize is done again here, into its own padding."""
+    def box_loss(self, image: Tensor, overlap: float) -> Tensor:
+        """On the boxes whose IoU with the object exceeds ``overlap``. The pipeline has no gradient, so
+        its resize is done again here, into its own padding."""
         scale = self.sample.get('scale_factor', (1, 1))[::-1]
         height, width = (round(side * factor) for side, factor in zip(image.shape[1:], scale))
         top, _, left, _ = map(int, self.sample.get('border', (0, 0, 0, 0)))
@@ -101,11 +102,11 @@ class LabelledObject(Victim):
         return F.softplus(found.scores[self._overlaps(found) > overlap].logit(1e-7) + 2).sum()
 
     def plain_loss(self, image: Tensor) -> Tensor:
-        return self._box_loss(image, NEAR_IOU)
+        return self.box_loss(image, NEAR_IOU)
 
     def adaptive_loss(self, image: Tensor) -> Tensor:
         """Every box on the object must go, and its objectness or the boxes behind the masks too."""
-        loss = self._box_loss(image, 0)
+        loss = self.box_loss(image, 0)
         if isinstance(self.model, DetectorGuard):
             predictor = self.model.predictor
             logits, geometry = predictor.local_logits(image.permute(1, 2, 0))
@@ -116,7 +117,7 @@ class LabelledObject(Victim):
         parts = kept_parts((image.shape[1], image.shape[2]), self.model.cuts)
         x1, y1, x2, y2 = parts[int(torch.randint(len(parts), ()))]
         blanked = F.pad(image[:, y1:y2, x1:x2], (x1, image.shape[2] - x2, y1, image.shape[1] - y2))
-        return loss + self._box_loss(blanked, 0)
+        return loss + self.box_loss(blanked, 0)
 
     def _found(self, found: InstanceData) -> bool:
         return bool((self._overlaps(found) >= IOU).any())

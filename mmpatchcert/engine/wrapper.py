@@ -98,6 +98,7 @@ class GuardedModel(BaseModel):
         self.base_loaded = not (checkpoint or base.state_dict())
         self._load_prefix = ''
         self.register_load_state_dict_post_hook(_nothing_is_missing)
+        base.register_load_state_dict_post_hook(self._base_was_loaded)
 
     @property
     def base(self) -> BaseModel:
@@ -130,6 +131,8 @@ class GuardedModel(BaseModel):
         load_whole(self.base, weights, self.base_name)
         self.base.train(self.base.training)  # TinyViT and LeViT cache a table of their weights here
         self.base_loaded = True
+
+    def _base_was_loaded(self, *_: Any) -> None:
         self.weights_changed()
 
     def weights_changed(self) -> None:

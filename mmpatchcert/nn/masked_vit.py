@@ -89,9 +89,7 @@ class MaskedViT:
         self.vit = vit
         self._blocks = cache(lambda name: [Block(part, DTYPES[name]) for part in vit.parts or ()])
 
-    def _run(
-        self, x: Tensor, lengths: Tensor, precision: str, qkv: Tensor | None = None
-    ) -> Tensor:
+    def _run(self, x: Tensor, lengths: Tensor, precision: str, qkv: Tensor | None = None) -> Tensor:
         """The logits of the sequences that make up ``x``, the shortest first."""
         vit, blocks = self.vit, self._blocks(precision)
         if blocks:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -39,17 +39,22 @@ def computing_in(precision: str, device: torch.device) -> torch.autocast:
 
 @contextmanager
 def stated_precision(device: torch.device) -> Iterator[None]:
-    """Turn off autocast and TF32, which would round more coarsely than the margins allow for."""
-    backends: Any = torch.backends.cuda.matmul, torch.backends.cudnn
-    allowed = [backend for backend in backends if device.type == 'cuda' and backend.allow_tf32]
-    for backend in allowed:
-        backend.allow_tf32 = False
-    try:
-        with computing_in('float32', device):
-            yield
-    finally:
-        for backend in allowed:
-            backend.allow_tf32 = True
+    """Turn off autocast, TF32 and oneDNN's like of it, which round more than the margins allow for."""
+    backends: Any = torch.backends
+    switches: list[tuple[Any, str, object]]
+    if device.type == 'cuda':
+        switches = [
+            (owner, 'allow_tf32', False) for owner in (backends.cuda.matmul, backends.cudnn)
+        ]
+    else:
+        owners = (getattr(backends.mkldnn, name, None) for name in ('matmul', 'conv'))
+        switches = [(owner, 'fp32_precision', 'ieee') for owner in owners if owner]
+    with ExitStack() as stack:
+        for owner, name, value in switches:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        stack.enter_context(computing_in('float32', device))
+        yield
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None) -> Tensor:

@@ -52,7 +52,7 @@ class _Trunk:
 
     def __init__(self, name: str, pretrained: bool, device: torch.device, precision: str) -> None:
         with torch.inference_mode(False), torch.random.fork_rng([]):
-            torch.manual_seed(0)  # makes pretrained=False, which tests use, reproducible
+            torch.default_generator.manual_seed(0)  # makes pretrained=False reproducible
             try:
                 vit: Any = timm.create_model(name, pretrained=pretrained, num_classes=0)
             except Exception as error:

@@ -77,11 +77,16 @@ def sigmoid_focal_loss_backward(
     output.copy_(_gradient(lambda x: _focal_loss(x, labels, weight, kw).sum(), logits, None))
 
 
+def _deformed(x: Tensor, offset: Tensor, *arguments: Any) -> Tensor:
+    """torchvision reads outside its memory at a NaN offset. Such a place is NaN in the output instead."""
+    return ops.deform_conv2d(x, offset.nan_to_num(0), *arguments) + 0 * offset.sum(1, keepdim=True)
+
+
 def deform_conv_forward(
     x: Tensor, weight: Tensor, offset: Tensor, output: Tensor, *_: Tensor, **kw: int
 ) -> None:
     stride, padding, dilation = ((kw[f'{k}H'], kw[f'{k}W']) for k in ('d', 'pad', 'dilation'))
-    output.copy_(ops.deform_conv2d(x, offset, weight, None, stride, padding, dilation))
+    output.copy_(_deformed(x, offset, weight, None, stride, padding, dilation))
 
 
 def modulated_deform_conv_forward(
@@ -92,7 +97,7 @@ def modulated_deform_conv_forward(
         (kw[f'{k}_h'], kw[f'{k}_w']) for k in ('stride', 'pad', 'dilation')
     )
     used_bias = bias if kw['with_bias'] else None
-    output.copy_(ops.deform_conv2d(x, offset, weight, used_bias, stride, padding, dilation, mask))
+    output.copy_(_deformed(x, offset, weight, used_bias, stride, padding, dilation, mask))
 
 
 STAND_INS = (

@@ -10,6 +10,7 @@ from mmengine.structures import InstanceData
 from PIL import Image
 
 from mmpatchcert import guard
+from mmpatchcert.attacks.patch import Goal, optimise
 from mmpatchcert.core.detectorguard import Evidence
 from mmpatchcert.core.patchcensor import Tally
 from mmpatchcert.core.placements import VERDICTS
@@ -140,3 +141,11 @@ def test_the_tiled_vit_gives_the_same_features_with_a_gradient(precision):
 def test_the_perfect_detector_is_refused(trained, tmp_path):
     with pytest.raises(SystemExit, match='no patch can attack it'):
         toys.run('attack', trained, '--work-dir', tmp_path)
+
+
+def test_no_pixel_outside_the_patch_changes_in_an_image_of_floats():
+    image = 300 * torch.rand(3, 16, 16)
+    patched = optimise(Goal(torch.sum, lambda _: False), image, [[2, 3, 6, 7]], 3)
+    assert (patched != image).any(0).nonzero().tolist() == [
+        [y, x] for y in range(3, 7) for x in range(2, 6)
+    ]

@@ -259,3 +259,15 @@ def test_patchcensor_matches_its_authors_code(shared, mode, stored):
             for ours, theirs in zip(result.votes, expected['votes'], strict=True)
         )
         assert result.votes.count(-1) <= 1  # a near tie
+
+
+@torch.no_grad()
+def test_votes_follow_weights_that_are_loaded_into_the_inner_model():
+    model, other, image = build(from_timm()), build(from_timm()), torch.randn(1, 3, 40, 40)
+    predict(model, image[0])
+    model.classifier.load_state_dict(other.classifier.state_dict())
+    mine, its = (
+        m.masker.logits(image, m.masks(image, (8, 8)))('float32', torch.arange(3))
+        for m in (model, other)
+    )
+    assert torch.equal(mine, its)

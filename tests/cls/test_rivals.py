@@ -138,13 +138,17 @@ def test_images_that_share_a_pass_get_the_verdicts_that_they_get_alone(defense, 
 
     alone = [verdicts([image])[0] for image in images]
     real, sizes = model.masker.logits, []
-    monkeypatch.setattr(model.masker, 'logits', lambda x, masks: sizes.append(len(x)) or real(x, masks))
+    monkeypatch.setattr(
+        model.masker, 'logits', lambda x, masks: sizes.append(len(x)) or real(x, masks)
+    )
     monkeypatch.setattr(model.masker, 'chunk', lambda _, masks: 4 * len(masks))
     assert verdicts(images) == alone and len({str(one) for one in alone}) > 2
     assert sizes[:2] == [4, 2]
 
 
-def test_an_evaluation_in_batches_keeps_the_images_before_a_damaged_one(colours, tmp_path, monkeypatch):
+def test_an_evaluation_in_batches_keeps_the_images_before_a_damaged_one(
+    colours, tmp_path, monkeypatch
+):
     expected = toys.evaluate(colours, tmp_path / 'alone')['counts']
     monkeypatch.setitem(IMAGES_AT_ONCE, 'cpu', 4)
     data = shutil.copytree(colours.parent / 'test', tmp_path / 'data/test')

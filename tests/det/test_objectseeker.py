@@ -11,6 +11,8 @@ from mmengine.structures import InstanceData
 from mmpatchcert import Inferencer, InputError, guard
 from mmpatchcert.det.rounded import rounded
 from mmpatchcert.det.wrapper import with_boxes
+from mmpatchcert.engine.config_files import read_config
+from mmpatchcert.engine.inference import ImageModel
 from tests import toys
 from tests.det.test_detectorguard import IMAGE, plain  # noqa: F401
 
@@ -144,3 +146,20 @@ def test_the_rounded_detector_has_the_same_features(plain, preactivated):  # noq
     for quick, features in zip(rounded(detector).backbone(images), exact, strict=True):
         assert 0 < (quick - features).norm() < 0.03 * features.norm()
     assert torch.equal(detector.backbone(images)[0], exact[0])
+
+
+@pytest.mark.parametrize(
+    'name',
+    [
+        'dcn/faster-rcnn_r50-dconv-c3-c5_fpn_1x_coco.py',
+        'centernet/centernet_r18_8xb16-crop512-140e_coco.py',
+    ],
+)
+@torch.no_grad()
+def test_deformable_and_heatmap_detectors_run_rounded(name):
+    config = read_config(f'mmdet::{name}')
+    config.model.test_cfg.get('rpn', {})['max_per_img'] = 5
+    config.model.test_cfg.get('rcnn', {})['score_thr'] = 0
+    guard(config, 'objectseeker')
+    detect_in = ImageModel(config).model.detect_in
+    assert len(detect_in(IMAGE, (0, 0, 100, 120), (0.5, 0.5), 'bfloat16'))

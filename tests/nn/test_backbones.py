@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import timm
 import torch
@@ -6,6 +8,7 @@ from torch import nn
 from mmpatchcert import InputError
 from mmpatchcert.nn.attention import Sequences
 from mmpatchcert.nn.bagnet import BagNet
+from mmpatchcert.nn.tiled_network import TiledNetwork
 from mmpatchcert.nn.tiled_vit import TiledViT
 from mmpatchcert.nn.views import check_locality
 
@@ -92,3 +95,13 @@ def test_attention_is_that_of_each_sequence_alone(dtype, loudness):
     spoilt = sequences.attend(qkv)
     assert spoilt[4:9].isnan().all()
     assert torch.equal(spoilt[:4], mixed[:4]) and torch.equal(spoilt[9:], mixed[9:])
+
+
+@pytest.mark.parametrize('tile', [56, 70, 112])
+def test_the_probe_grows_until_it_can_see_a_leak_between_large_tiles(tile):
+    check_locality(TiledNetwork('test_resnet', tile, 32).eval(), (126, 140), CPU)
+    leaky = partial(torch.nn.BatchNorm2d, track_running_stats=False)
+    with pytest.raises(InputError, match='not local'):
+        check_locality(
+            TiledNetwork('test_resnet', tile, 64, norm_layer=leaky).eval(), (126, 140), CPU
+        )

@@ -36,3 +36,12 @@ def test_deformable_convolutions_without_offsets_are_plain_ones():
 def test_an_operator_without_a_stand_in_names_what_it_needs():
     with pytest.raises(InputError, match='softnms.*full mmcv'):
         ops.soft_nms(torch.rand(2, 4), torch.rand(2))
+
+
+@pytest.mark.skipif(hasattr(sys.modules['mmcv._ext'], '__file__'), reason='mmcv is compiled')
+@torch.no_grad()
+def test_a_nan_offset_gives_nan_at_its_own_place():
+    offsets = torch.zeros(1, 18, 3, 3)
+    offsets[0, :, 1, 2] = torch.nan
+    output = ops.DeformConv2d(2, 4, 3, 2, 1)(torch.randn(1, 2, 5, 6), offsets)
+    assert torch.equal(output.isnan(), offsets[:, :4].isnan())
