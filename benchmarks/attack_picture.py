@@ -16,7 +16,7 @@ from mmpatchcert.report.overlays import draw
 
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('--patch', type=int, default=96)
+    parser.add_argument('--patch', type=int, default=128)
     parser.add_argument('--out', default='docs/attack.jpg')
     args = parser.parse_args()
     warnings.simplefilter('ignore')

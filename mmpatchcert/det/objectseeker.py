@@ -19,6 +19,8 @@ from mmpatchcert.registry import MODELS
 
 # By how much a masked box's score must clear the threshold, in log-odds, to count in a certificate.
 MARGINS = {'float32': 1e-3, 'bfloat16': 0.05}
+# A part is detected again in float32 if rounding may have cost it a box: one that misses by less than this.
+NEAR_MISS = 0.15
 
 
 @MODELS.register_module()
@@ -67,27 +69,32 @@ class ObjectSeeker(GuardedDetector):
     def arithmetic(self) -> str:
         return resolve_precision(self.precision, self.data_preprocessor.device)
 
-    def _masked(
-        self, image: np.ndarray, scale: Sequence[float], none: InstanceData
-    ) -> InstanceData:
-        """The confident boxes behind every mask, each with the part that it was ``kept`` from."""
-        masked = [none]
-        with stated_precision(self.data_preprocessor.device):
-            for part in objectseeker.kept_parts((image.shape[0], image.shape[1]), self.cuts):
-                found = self.detect_in(image, part, scale, self.arithmetic)
-                found = found[found.scores.double() > self.masked_thr]
-                found.kept = torch.tensor(part).expand(len(found), 4)
-                masked.append(found)
-        return InstanceData.cat(masked)
+    def _behind(self, image: np.ndarray, part: list[int], scale: Sequence[float]) -> InstanceData:
+        """The confident boxes in a part, which are ``sure`` if they clear the margin too. Its
+        precision depends on its own scores alone, and so on no pixel behind the mask."""
+        for precision in dict.fromkeys([self.arithmetic, 'float32']):
+            found = self.detect_in(image, part, scale, precision)
+            lead = (
+                found.scores.double().logit(1e-12)
+                - torch.tensor(self.masked_thr, dtype=torch.float64).logit()
+            )
+            found.sure = lead > MARGINS[precision]
+            if not (~found.sure & (lead > -NEAR_MISS)).any():
+                break
+        found = found[found.scores.double() > self.masked_thr]
+        found.kept = torch.tensor(part).expand(len(found), 4)
+        return found
 
     def defend(self, image: np.ndarray, output: Any) -> None:
         size = image.shape[0], image.shape[1]
-        none = torch.zeros(0, 4, dtype=torch.long)
-        masked = self._masked(
-            image,
-            output.get('scale_factor', (1, 1)),
-            InstanceData(bboxes=none.float(), scores=torch.zeros(0), labels=none[:, 0], kept=none),
-        )
+        scale, parts = output.get('scale_factor', (1, 1)), objectseeker.kept_parts(size, self.cuts)
+        corners, numbers = torch.zeros(0, 4, dtype=torch.long), torch.zeros(0, dtype=torch.long)
+        none = InstanceData(
+            bboxes=corners.float(), scores=numbers.float(), labels=numbers,
+            sure=numbers.bool(), kept=corners,
+        )  # fmt: skip
+        with stated_precision(self.data_preprocessor.device):
+            masked = InstanceData.cat([none, *(self._behind(image, part, scale) for part in parts)])
         returned = self.confident(output.base_instances)
         missed = masked[objectseeker.unheld(masked.bboxes, returned.bboxes.cpu())]
         boxes, best = objectseeker.merge(missed.bboxes, missed.scores)
@@ -95,10 +102,7 @@ class ObjectSeeker(GuardedDetector):
             returned, boxes, missed.labels[best], missed.scores[best], 'recovered'
         )
 
-        lowest = (
-            torch.tensor(self.masked_thr).double().logit() + MARGINS[self.arithmetic]
-        ).sigmoid()
-        sure, patch = masked[masked.scores.double() > lowest], self.threat.size
+        sure, patch = masked[masked.sure], self.threat.size
         if self.threat.frame == 'input':
             patch = objectseeker.source_patch(patch, size, input_size(*size, INPUT_SIZE))
         output.evidence = objectseeker.MaskedBoxes(sure.bboxes, sure.kept, size, self.cuts, patch)

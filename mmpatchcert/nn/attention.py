@@ -30,8 +30,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, real: Tensor | None) -> Tensor:
         sums = sums.float()
         lost = ~((sums > LEAST_SUM) & (sums < 1 / LEAST_SUM)).flatten(2).all(2)
         mask = None if real is None else real.expand(*lost.shape, 1, -1)[lost][None]
-        again = (part[lost][None] for part in (q, k, v))
-        mixed[lost] = F.scaled_dot_product_attention(*again, mask, scale=1)[0]
+        q, k, v = (part[lost][None] for part in (q, k, v))
+        mixed[lost] = F.scaled_dot_product_attention(q, k, v, mask, scale=1)[0]
     return mixed
 
 

@@ -162,4 +162,29 @@ def test_deformable_and_heatmap_detectors_run_rounded(name):
     config.model.test_cfg.get('rcnn', {})['score_thr'] = 0
     guard(config, 'objectseeker')
     detect_in = ImageModel(config).model.detect_in
-    assert len(detect_in(IMAGE, (0, 0, 100, 120), (0.5, 0.5), 'bfloat16'))
+    assert len(detect_in(IMAGE.astype(np.float32), (0, 0, 100, 120), (0.5, 0.5), 'bfloat16'))
+
+
+@pytest.mark.parametrize(
+    ('quick', 'exact', 'returned', 'certified'),
+    [
+        (0.69, 0.705, True, True),
+        (0.705, 0.69, False, False),
+        (0.72, 0, True, True),
+        (0.6, 0.9, False, False),
+    ],
+)
+def test_a_score_near_the_threshold_is_decided_in_float32(
+    seeker, quick, exact, returned, certified
+):
+    inferencer = Inferencer(seeker, score_thr=1, masked_thr=0.7, precision='bfloat16')
+
+    def detect_in(image, part, scale, precision):
+        score = torch.tensor([exact if precision == 'float32' else quick]).float()
+        box = torch.tensor([[20.0, 20, 96, 96]])
+        return InstanceData(bboxes=box, scores=score, labels=torch.zeros(1, dtype=torch.long))
+
+    inferencer.model.detect_in = detect_in
+    sample = inferencer.images(IMAGE)
+    assert len(sample.pred_instances) == returned
+    assert sample.evidence.certify([20, 20, 96, 96])['anywhere'] == certified
