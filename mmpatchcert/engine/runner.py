@@ -38,6 +38,12 @@ def _join(launcher: str) -> None:
 
 
 class EvaluationRunner(Runner):
+    @classmethod
+    def from_cfg(cls, cfg: Any) -> Runner:
+        """The config is saved without yapf's formatting, which takes a tenth of a short run."""
+        object.__setattr__(cfg, '_format_python_code', False)
+        return super().from_cfg(cfg)
+
     def setup_env(self, env_cfg: dict) -> None:
         if self.distributed and not torch.distributed.is_initialized():
             _join(self.launcher)

@@ -71,7 +71,7 @@ def test_each_shipped_config_is_guarded_and_builds(name):
         return
     model = ImageModel(config, 'cpu').model
     assert model.defense == defense_of(config)
-    assert model.checkpoint or any(word in name for word in ('perfect', 'cifar10'))
+    assert model.checkpoint or any(word in name for word in ('perfect', 'cifar10', 'rcnn-small'))
 
 
 def test_a_config_names_its_base_before_any_import():

@@ -1,0 +1,6 @@
+Import:
+- configs/metafiles/detectorguard.yml
+- configs/metafiles/patchcensor.yml
+- configs/metafiles/patchguard.yml
+- configs/metafiles/patchguard++.yml
+- configs/metafiles/smoothing.yml
