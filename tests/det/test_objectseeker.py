@@ -162,7 +162,7 @@ def test_deformable_and_heatmap_detectors_run_rounded(name):
     config.model.test_cfg.get('rcnn', {})['score_thr'] = 0
     guard(config, 'objectseeker')
     detect_in = ImageModel(config).model.detect_in
-    assert len(detect_in(IMAGE.astype(np.float32), (0, 0, 100, 120), (0.5, 0.5), 'bfloat16'))
+    assert len(detect_in(IMAGE.astype(np.float32), (0, 0, 100, 120), (1, 1), 'bfloat16'))
 
 
 @pytest.mark.parametrize(
