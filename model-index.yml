@@ -1,6 +1,7 @@
 Import:
 - configs/metafiles/detectorguard.yml
 - configs/metafiles/patchcensor.yml
+- configs/metafiles/patchcleanser.yml
 - configs/metafiles/patchguard.yml
 - configs/metafiles/patchguard++.yml
 - configs/metafiles/smoothing.yml

@@ -18,8 +18,8 @@ PAPERS = {
 }
 INTRODUCTION = """\
 Generated from the entries in `leaderboard/`, each named after its config. Figures are in percent, with 95%
-intervals. Seconds are for one image without certification, on one core of [this machine](results.md)
-while the other was busy."""
+intervals. Seconds are for one image without certification, on one core of a busy, shared AMD EPYC, so they
+are rough. [Results](results.md#speed) has side-by-side timings."""
 
 
 def add(work_dir: Path, config: str, dataset: str) -> None:
