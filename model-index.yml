@@ -1,5 +1,6 @@
 Import:
 - configs/metafiles/detectorguard.yml
+- configs/metafiles/objectseeker.yml
 - configs/metafiles/patchcensor.yml
 - configs/metafiles/patchcleanser.yml
 - configs/metafiles/patchguard.yml
