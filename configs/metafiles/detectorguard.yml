@@ -8,6 +8,23 @@ Collections:
     URL: https://arxiv.org/abs/2102.02956
   README: docs/guarantees.md
 Models:
+- Name: detectorguard_faster-rcnn-small_voc
+  In Collection: detectorguard
+  Config: configs/detectorguard_faster-rcnn-small_voc.py
+  Metadata:
+    Patch: 32x32
+    Images: 500
+  Results:
+  - Task: Object Detection
+    Dataset: VOC2007 val
+    Metrics:
+      certified_recall: 28.4
+      certified_recall_far: 38.1
+      certified_recall_close: 32.0
+      certified_recall_over: 28.4
+      ap50_base: 49.8
+      ap50: 43.4
+      false_alert_rate: 12.2
 - Name: detectorguard_perfect_voc
   In Collection: detectorguard
   Config: configs/detectorguard_perfect_voc.py
