@@ -96,7 +96,8 @@ def against_latency(points: Sequence[tuple[int, float, Row]], name: str) -> str:
         errors = [[value - low], [high - value]]
         axes.errorbar(seconds, value, errors, fmt='o', color='#0072b2', label=label)
         axes.annotate(str(rank), (seconds, value), (6, 0), textcoords='offset points', va='center')
-    axes.set(xscale='log', ylim=(0, None))
+    times = [seconds for _, seconds, _ in points]
+    axes.set(xscale='log', xlim=(min(times) / 2.5, max(times) * 2.5), ylim=(0, None))
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
     axes.xaxis.set_major_formatter('{x:g}')
     return _url(axes)
