@@ -13,11 +13,11 @@ Models:
   Config: configs/patchguard_vit-small_in1k.py
   Metadata:
     Patch: 32x32
-    Images: 200
+    Images: 50
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k val
     Metrics:
-      certified_accuracy: 11.5
-      clean_accuracy: 67.5
-      clean_accuracy_with_alerts: 67.5
+      certified_accuracy: 10.0
+      clean_accuracy: 66.0
+      clean_accuracy_with_alerts: 66.0

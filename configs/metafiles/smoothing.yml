@@ -12,11 +12,11 @@ Models:
   Config: configs/smoothing_vit-small_in1k.py
   Metadata:
     Patch: 32x32
-    Images: 200
+    Images: 50
   Results:
   - Task: Image Classification
     Dataset: ImageNet-1k val
     Metrics:
-      certified_accuracy: 7.5
-      clean_accuracy: 57.0
-      clean_accuracy_with_alerts: 57.0
+      certified_accuracy: 8.0
+      clean_accuracy: 46.0
+      clean_accuracy_with_alerts: 46.0
