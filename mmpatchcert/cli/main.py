@@ -36,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     args.command = shlex.join(['mmpatchcert', *argv])
     if not sys.warnoptions:  # the frozen toolbox's deprecations are nothing that a user can act on
         warnings.filterwarnings('ignore', module=_TOOLBOX)
+        # Where an installer compiled nothing, Python names the module by its file.
+        warnings.filterwarnings('ignore', category=SyntaxWarning, module=r'.*\bmm(det|pretrain)\b')
     try:
         args.run(args)
     except (InputError, OSError) as error:
