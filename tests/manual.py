@@ -50,6 +50,10 @@ def write_classes(root, splits, names):
 def write_stand_ins(root):
     lists = dict(train=24, calibration=66, test=2, evaluation=1)
     images = write_voc(root / 'data/VOCdevkit/VOC2007', ['cat', 'dog'], lists)
+    shutil.copy(CAT, images)
+    xml = toys.voc_xml([('cat', (0, 0, 451, 300))], (451, 300))
+    (images.parent / f'Annotations/{CAT.stem}.xml').write_text(xml)
+    (images.parent / 'ImageSets/Main/cat.txt').write_text(CAT.stem)
     write_voc(root / 'warehouse', ['forklift', 'pallet'], dict(train=24, test=2))
     for folder in ('clean', 'photos', 'unlabelled', 'data/imagenet/val', 'data/imagenet/meta'):
         (root / folder).mkdir(parents=True)

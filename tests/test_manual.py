@@ -26,6 +26,7 @@ EXAMPLE = re.compile(r'^```(sh|python)\n(.*?)^```', re.S | re.M)
 # What is added to a command that holds these words, to shorten it.
 SHORTER = {
     'attack ': '--steps 1',
+    '--certified-only': '--ann-file cat.txt',
     'test patchcensor_vit-small': '--guard-options masks_per_axis=3',
     'attack patchcensor': '--guard-options masks_per_axis=3',
     'objectseeker': '--limit 10 --guard-options cuts=1',

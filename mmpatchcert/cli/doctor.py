@@ -16,7 +16,6 @@ _MMCVS = 'mmcv', 'mmcv-lite', 'mmcv-full'
 _TESTED = {'mmdet': '3.3.0', 'mmpretrain': '1.2.0', 'mmengine': '0.10.7'}
 _PACKAGES = 'torch', 'torchvision', *_MMCVS, *_TESTED, 'timm', 'transformers', 'setuptools', 'numpy'
 _REMEDIES = {
-    'mmcv': LITE,
     'mmengine': f'{LITE} mmengine==0.10.7',
     'pkg_resources': "pip install 'setuptools<80'",
     'skimage': 'pip install scikit-image',
@@ -29,6 +28,8 @@ Finding = tuple[str, str, str | None]
 def advice(module: str | None) -> str:
     """What to do about a module that is missing."""
     remedy = _REMEDIES.get((module or '').split('.')[0])
+    if not installed().keys() & _MMCVS:  # it brings OpenCV and others, which may be missed first
+        remedy = LITE
     return f'Run: {remedy}' if remedy else 'Run "mmpatchcert doctor".'
 
 

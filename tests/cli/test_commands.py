@@ -104,6 +104,12 @@ def test_the_doctor_names_the_command_for_each_clash(change, remedy):
     assert new[2].startswith(remedy)
 
 
+@pytest.mark.parametrize('module', ['cv2', 'mmengine.config', 'mmcv'])
+def test_without_any_mmcv_the_one_missing_command_is_named(module, monkeypatch):
+    monkeypatch.setattr(doctor, 'installed', lambda: {'mmdet': '3.3.0'})
+    assert doctor.advice(module) == 'Run: pip install mmcv-lite==2.1.0'
+
+
 def test_the_doctor_works_when_the_toolbox_cannot_be_imported(tmp_path, monkeypatch):
     (tmp_path / 'mmdet.py').write_text('raise ImportError("_ext.so: undefined symbol")')
     monkeypatch.setenv('PYTHONPATH', str(tmp_path))
