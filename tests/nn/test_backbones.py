@@ -77,10 +77,11 @@ def test_one_tile_is_the_timm_model_itself():
 
 
 @pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize('loudness', [0.3, 8])  # the louder scores overflow an exponential
+@pytest.mark.parametrize('loudness', [0.125, 2])  # the louder scores overflow an exponential
 def test_attention_is_that_of_each_sequence_alone(dtype, loudness):
     lengths = [2, 2, 5, 3, 9, 20, 37, 37]
-    qkv = (loudness * torch.randn(sum(lengths), 3 * 16)).to(dtype)
+    # Small whole numbers make every score exact in bfloat16.
+    qkv = (loudness * torch.randint(-5, 6, (sum(lengths), 3 * 16))).to(dtype)
     sequences = Sequences(torch.tensor(lengths), 2, qkv.device)
     alone = [
         torch.nn.functional.scaled_dot_product_attention(
@@ -90,7 +91,7 @@ def test_attention_is_that_of_each_sequence_alone(dtype, loudness):
     ]
     mixed = sequences.attend(qkv)
     error = (mixed - torch.cat(alone, 1).transpose(0, 1).flatten(1)).abs()
-    assert error.max() < loudness * (1e-4 if dtype == torch.float32 else 0.3)
+    assert error.max() < loudness * (1e-4 if dtype == torch.float32 else 0.1)
     qkv[4:9] = torch.nan
     spoilt = sequences.attend(qkv)
     assert spoilt[4:9].isnan().all()
