@@ -1,31 +1,58 @@
 """ObjectSeeker with DETR, beside a plain float32 loop over as many blanked images."""
 
 import argparse
-import json
-import tempfile
-from pathlib import Path
+import warnings
+from collections import Counter
 
-from mmpatchcert.cli.main import main
+import torch
+from timing import timed
 
-RUNS = {'blanked, float32': ['precision=float32'], 'default': ['precision=auto']}
+from mmpatchcert import Inferencer
+from mmpatchcert.det.datasets import VOCDataset
+from mmpatchcert.engine.images import read_image
+
+SETS = 'far', 'close', 'over'
+
+
+def measure(inferencer: Inferencer, info: dict) -> Counter:
+    """The seconds behind the masks and of certification, and the objects that are certified."""
+    model, seconds = inferencer.model, []
+    defend = type(model).defend
+    model.defend = lambda *arguments: seconds.append(timed(defend, model, *arguments)[0])
+    evidence = inferencer.images(read_image(info['img_path'])).evidence
+    boxes = [item['bbox'] for item in info['instances'] if not item['ignore_flag']]
+    certifying, verdicts = timed(lambda: list(map(evidence.certify, boxes)))
+    counts = {where: sum(verdict[where] for verdict in verdicts) for where in SETS}
+    return Counter(masks=sum(seconds), certifying=certifying, objects=len(boxes), **counts)
+
 
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--ann-file', required=True, help='a list of VOC images')
-    parser.add_argument('--limit', default='10', help='how many of them')
-    args, results = parser.parse_args(), {}
-    flags = '--ann-file', args.ann_file, '--limit', args.limit
-    with tempfile.TemporaryDirectory() as folder:
-        for name, options in RUNS.items():
-            where = '--work-dir', folder
-            main(['test', 'objectseeker_detr_voc', *flags, *where, '--guard-options', *options])
-            results[name] = json.loads(Path(folder, 'results.json').read_text())
-    slowest = results['blanked, float32']['seconds_per_image']['defense']
-    for name, result in results.items():
-        seconds, counts = result['seconds_per_image'], result['counts']
-        recalls = [counts[f'certified_recall_{where}'][0] for where in ('far', 'close', 'over')]
+    parser.add_argument('--limit', type=int, default=10, help='how many of them')
+    args = parser.parse_args()
+    warnings.simplefilter('ignore')
+    dataset = VOCDataset(
+        data_root='data/VOCdevkit/VOC2007',
+        ann_file=f'ImageSets/Main/{args.ann_file}',
+        data_prefix={'sub_data_root': ''},
+    )
+    runs = {
+        'plain loop': Inferencer('objectseeker_detr_voc', precision='float32'),
+        'default': Inferencer('objectseeker_detr_voc'),
+    }
+    plain = runs['plain loop'].model
+    plain.prepare()
+    plain.detect_in.copies['float32'] = plain.base
+    totals = {name: Counter() for name in runs}
+    with torch.no_grad():
+        for index in range(args.limit):  # in turns, so that a busy host slows both alike
+            for name, inferencer in runs.items():
+                totals[name].update(measure(inferencer, dataset.get_data_info(index)))
+    for name, total in totals.items():
         print(
-            f'{name}: {seconds["defense"]:.1f} s, {slowest / seconds["defense"]:.1f}x; certification '
-            f'{seconds["certification"] / seconds["defense"]:.2%} of that; far, close and over '
-            f'{recalls} of {counts["certified_recall"][1]} objects'
+            f'{name}: {total["masks"] / args.limit:.1f} s, '
+            f'{totals["plain loop"]["masks"] / total["masks"]:.2f}x; certification '
+            f'{total["certifying"] / total["masks"]:.2%} of that; far, close and over '
+            f'{[total[where] for where in SETS]} of {total["objects"]} objects'
         )

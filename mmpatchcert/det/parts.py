@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import mmcv
@@ -38,16 +37,13 @@ class PartDetector:
             )
         self.mode = mode
         self.detector = detector
+        self.copies: dict[str, Any] = {}
         done = 'Load', 'Inferencer', 'KeepSource'
         rest = [
             s for s in pipeline if not (type_name(s).startswith(done) or 'Resize' in type_name(s))
         ]
         with TRANSFORMS.switch_scope_and_registry('mmdet'):
             self.transform = Compose(copy.deepcopy(rest))
-
-    @cached_property
-    def _rounded(self) -> Any:
-        return rounded(self.detector)
 
     def __call__(
         self, image: np.ndarray, part: Sequence[int], scale: Sequence[float], precision: str
@@ -68,10 +64,10 @@ class PartDetector:
             'img_shape': size[::-1], 'ori_shape': (height, width),
             'scale_factor': (size[0] / width, size[1] / height),
         })  # fmt: skip
-        detector = self._rounded if precision == 'bfloat16' else self.detector
-        found = detector.test_step({key: [value] for key, value in packed.items()})[
-            0
-        ].pred_instances
+        if precision not in self.copies:
+            self.copies[precision] = rounded(self.detector, precision)
+        batch = {key: [value] for key, value in packed.items()}
+        found = self.copies[precision].test_step(batch)[0].pred_instances
         found = InstanceData(**{key: found[key].cpu() for key in ('bboxes', 'scores', 'labels')})
         found = found[finite(found)]
         ends = torch.tensor(image.shape[1::-1] * 2)

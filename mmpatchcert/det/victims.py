@@ -50,8 +50,7 @@ def _fitting(side: int, resize: Resampling) -> int:
 def _stand_in(model: Any) -> Any:
     """The detector that gives the gradients. Every verdict is the real one's."""
     model.prepare()
-    quick = resolve_precision(model.precision, model.data_preprocessor.device) == 'bfloat16'
-    return rounded(model.base) if quick else model.base
+    return rounded(model.base, resolve_precision(model.precision, model.data_preprocessor.device))
 
 
 def _array(image: Tensor) -> np.ndarray:

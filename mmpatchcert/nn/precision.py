@@ -117,13 +117,13 @@ class FrozenLinear:
         return self.product(x.to(self.weight.dtype), self.weight, self.bias, self.gelu)
 
 
-def frozen_convolution(layer: torch.nn.Conv2d) -> Callable[[Tensor], Tensor]:
-    """``layer`` for inference in bfloat16, with its weights rounded and laid out once."""
-    weight = layer.weight.data.bfloat16().contiguous(memory_format=torch.channels_last)
-    bias = None if layer.bias is None else layer.bias.data.bfloat16()
+def frozen_convolution(layer: torch.nn.Conv2d, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """``layer`` for inference in ``dtype``, with its weights converted and laid out once."""
+    weight = layer.weight.data.to(dtype).contiguous(memory_format=torch.channels_last)
+    bias = None if layer.bias is None else layer.bias.data.to(dtype)
     shape = layer.padding, layer.stride, layer.dilation, layer.groups
     usual = layer.padding_mode == 'zeros' and not isinstance(layer.padding, str)
-    onednn = usual and weight.is_cpu and _onednn_wins(torch.bfloat16)
+    onednn = usual and weight.is_cpu and _onednn_wins(dtype)
 
     @lru_cache(1)
     def laid_out(size: torch.Size) -> Tensor:
@@ -131,9 +131,9 @@ def frozen_convolution(layer: torch.nn.Conv2d) -> Callable[[Tensor], Tensor]:
 
     def convolve(x: Tensor) -> Tensor:
         if x.requires_grad or not onednn:
-            return layer._conv_forward(x.bfloat16(), weight, bias)
+            return layer._conv_forward(x.to(dtype), weight, bias)
         return torch.ops.mkldnn._convolution_pointwise(
-            x.bfloat16(), laid_out(x.shape), bias, *shape, 'none', [], ''
+            x.to(dtype), laid_out(x.shape), bias, *shape, 'none', [], ''
         )
 
     return convolve

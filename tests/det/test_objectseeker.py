@@ -133,8 +133,11 @@ class Preactivated(torch.nn.Module):
 
 
 @pytest.mark.parametrize('preactivated', [False, True])
+@pytest.mark.parametrize(
+    ('precision', 'least', 'most'), [('bfloat16', 1e-4, 0.03), ('float32', 0, 1e-4)]
+)
 @torch.no_grad()
-def test_the_rounded_detector_has_the_same_features(plain, preactivated):  # noqa: F811
+def test_the_rounded_detector_has_the_same_features(plain, preactivated, precision, least, most):  # noqa: F811
     detector = Inferencer(*plain, defense='objectseeker').model.base
     if preactivated:
         detector.backbone = Preactivated().eval()
@@ -143,8 +146,8 @@ def test_the_rounded_detector_has_the_same_features(plain, preactivated):  # noq
             layer.running_mean.normal_(0, 0.5), layer.weight.uniform_(0.5, 2)
     images = torch.randn(1, 3, 64, 96)
     exact = detector.backbone(images)
-    for quick, features in zip(rounded(detector).backbone(images), exact, strict=True):
-        assert 0 < (quick - features).norm() < 0.03 * features.norm()
+    for quick, features in zip(rounded(detector, precision).backbone(images), exact, strict=True):
+        assert least <= (quick - features).norm() / features.norm() < most
     assert torch.equal(detector.backbone(images)[0], exact[0])
 
 
