@@ -8,10 +8,9 @@ import torch
 from timing import timed
 
 from mmpatchcert import Inferencer
+from mmpatchcert.core.placements import PLACEMENT_SETS
 from mmpatchcert.det.datasets import VOCDataset
 from mmpatchcert.engine.images import read_image
-
-SETS = 'far', 'close', 'over'
 
 
 def measure(inferencer: Inferencer, info: dict) -> Counter:
@@ -22,7 +21,7 @@ def measure(inferencer: Inferencer, info: dict) -> Counter:
     evidence = inferencer.images(read_image(info['img_path'])).evidence
     boxes = [item['bbox'] for item in info['instances'] if not item['ignore_flag']]
     certifying, verdicts = timed(lambda: list(map(evidence.certify, boxes)))
-    counts = {where: sum(verdict[where] for verdict in verdicts) for where in SETS}
+    counts = {where: sum(verdict[where] for verdict in verdicts) for where in PLACEMENT_SETS}
     return Counter(masks=sum(seconds), certifying=certifying, objects=len(boxes), **counts)
 
 
@@ -54,5 +53,5 @@ if __name__ == '__main__':
             f'{name}: {total["masks"] / args.limit:.1f} s, '
             f'{totals["plain loop"]["masks"] / total["masks"]:.2f}x; certification '
             f'{total["certifying"] / total["masks"]:.2%} of that; far, close and over '
-            f'{[total[where] for where in SETS]} of {total["objects"]} objects'
+            f'{[total[where] for where in PLACEMENT_SETS]} of {total["objects"]} objects'
         )
