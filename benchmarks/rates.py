@@ -10,9 +10,12 @@ import torch
 from timing import heading
 
 from mmpatchcert import Inferencer
-from mmpatchcert.nn.precision import DTYPES, FrozenLinear, resolve_precision
+from mmpatchcert.nn.precision import DTYPES, FrozenLinear, resolve_precision, stated_precision
 
-SHAPES = (1536, 384, 1536), (1536, 768, 3072), (2048, 2048, 2048)  # rows, inputs, outputs
+SHAPES = {  # rows, inputs, outputs
+    'cpu': [(1536, 384, 1536), (1536, 768, 3072), (2048, 2048, 2048)],
+    'cuda': [(32768, 384, 1536), (32768, 768, 3072), (8192, 8192, 8192)],
+}
 SECONDS, ROUNDS = 0.6, 3
 
 Pass = tuple[Callable[[], object], float]  # and its floating-point operations
@@ -33,7 +36,7 @@ def _rate(work: Pass, device: torch.device) -> float:
 def product_rate(precision: str, device: torch.device) -> float:
     """The best of three shapes, through torch's product and through ours."""
     rates = []
-    for rows, inputs, outputs in SHAPES:
+    for rows, inputs, outputs in SHAPES[device.type]:
         layer, dtype = torch.nn.Linear(inputs, outputs, False, device), DTYPES[precision]
         x = torch.randn(rows, inputs, device=device).to(dtype)
         for product in (FrozenLinear(layer, dtype), layer.to(dtype)):
@@ -87,9 +90,10 @@ def report() -> None:
     for precision in precisions:
         passes, best = [make(precision) for make in PASSES.values()], []
         rates: list[list[float]] = []
-        for _ in range(ROUNDS):
-            best.append(product_rate(precision, device))
-            rates.append([_rate(work, device) for work in passes])
+        with stated_precision(device):
+            for _ in range(ROUNDS):
+                best.append(product_rate(precision, device))
+                rates.append([_rate(work, device) for work in passes])
         rate = statistics.median(best)
         shares = (f'{r / 1e9:.0f} ({r / rate:.0%})' for r in map(statistics.median, zip(*rates)))
         print(f'| {precision} | {rate / 1e9:.0f} | {" | ".join(shares)} |', flush=True)

@@ -49,7 +49,7 @@ def masked_scores(guarded: ImageModel, path: Path) -> list[Tensor]:
         kept = slice(part[1], part[3]), slice(part[0], part[2])
         changed[kept] = image[kept]
         exact, rounded, again = (
-            model.detect_in(pixels, part, scale, precision).scores[:10].logit()
+            model.detect_in(pixels, torch.tensor([part]), scale, precision).scores[:10].logit()
             for pixels, precision in (
                 (image, 'float32'),
                 (image, 'bfloat16'),

@@ -1,14 +1,17 @@
 """Verdicts on CUDA against the CPU's."""
 
 import copy
+import subprocess
+import sys
+import warnings
 from pathlib import Path
 
 import pytest
 import skimage.data
 import torch
 
+import mmpatchcert
 from mmpatchcert import Inferencer
-from mmpatchcert.nn.precision import stated_precision
 from tests.det.test_detectorguard import IMAGE, guarded, plain  # noqa: F401
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a CUDA device')
@@ -66,10 +69,59 @@ def test_bfloat16_votes_of_a_batch_equal_the_cpus_float32(mode):
     assert votes[0] == votes[1]
 
 
-def test_tf32_and_autocast_are_off_inside_a_defense(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, 'allow_tf32', True)
-    x = torch.randn(512, 512, device=GPU)
-    with torch.autocast('cuda'), stated_precision(x.device):
-        product = x @ x
-    assert (product - x.double() @ x.double()).abs().max() < 1e-3
-    assert torch.backends.cuda.matmul.allow_tf32
+TF32 = """
+import torch, torch.nn.functional as F
+from mmpatchcert.nn.precision import stated_precision
+
+def errors():
+    x, w = torch.randn(2, 512, 512, device='cuda')
+    cases = (F.linear, x, w), (F.conv2d, x.view(4, 64, 32, 32), w[:72].view(64, 64, 3, 3))
+    return [(f(a, b) - f(a.double(), b.double())).abs().max() for f, a, b in cases]
+
+{}
+with torch.autocast('cuda'), stated_precision(torch.device('cuda')):
+    assert max(errors()) < 1e-3
+assert errors()[0] > 1e-3 or torch.cuda.get_device_capability()[0] < 8
+"""
+
+
+@pytest.mark.parametrize(
+    'switch',
+    [
+        'torch.backends.cuda.matmul.allow_tf32 = True',
+        "torch.set_float32_matmul_precision('high')",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+    ],
+)
+def test_tf32_and_autocast_are_off_inside_a_defense_alone(switch):
+    if 'fp32_precision' in switch and not hasattr(torch.backends.cudnn, 'conv'):
+        pytest.skip('this torch has no such switch')
+    subprocess.run([sys.executable, '-c', TF32.format(switch)], check=True)
+
+
+def waits(inferencer):
+    """How often this package has the CPU wait for the GPU, as every transfer does."""
+    inferencer(PHOTOS[0])
+    torch.cuda.set_sync_debug_mode('warn')
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter('always')
+            inferencer(PHOTOS[0])
+    finally:
+        torch.cuda.set_sync_debug_mode('default')
+    package = Path(mmpatchcert.__file__).parent
+    return sum(Path(warning.filename).is_relative_to(package) for warning in caught)
+
+
+@pytest.mark.parametrize(
+    ('config', 'setting', 'few', 'many'),
+    [
+        ('patchcensor_vit-small_in1k', 'masks_per_axis', 4, 12),
+        ('patchcensor_resnet50_in1k', 'masks_per_axis', 4, 12),
+        ('objectseeker_detr_voc', 'cuts', 1, 6),
+        ('detectorguard_detr_voc', 'patch', 112, 8),
+    ],
+)
+def test_more_masks_or_placements_take_no_more_transfers(config, setting, few, many):
+    counts = [waits(Inferencer(config, precision='float32', **{setting: n})) for n in (few, many)]
+    assert 0 < counts[1] <= counts[0]

@@ -16,7 +16,7 @@ _MMCVS = 'mmcv', 'mmcv-lite', 'mmcv-full'
 _TESTED = {'mmdet': '3.3.0', 'mmpretrain': '1.2.0', 'mmengine': '0.10.7'}
 _PACKAGES = 'torch', 'torchvision', *_MMCVS, *_TESTED, 'timm', 'transformers', 'setuptools', 'numpy'
 _REMEDIES = {
-    'mmengine': f'{LITE} mmengine==0.10.7',
+    'mmengine': 'pip install mmengine==0.10.7',
     'pkg_resources': "pip install 'setuptools<80'",
     'skimage': 'pip install scikit-image',
 }

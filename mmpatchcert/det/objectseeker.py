@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.structures import InstanceData
+from torch import Tensor
 
 from mmpatchcert.core import objectseeker
 from mmpatchcert.det.parts import PartDetector
@@ -69,32 +70,38 @@ class ObjectSeeker(GuardedDetector):
     def arithmetic(self) -> str:
         return resolve_precision(self.precision, self.data_preprocessor.device)
 
-    def _behind(self, image: np.ndarray, part: list[int], scale: Sequence[float]) -> InstanceData:
-        """The confident boxes in a part, which are ``sure`` if they clear the margin too. Its
-        precision depends on its own scores alone, and so on no pixel behind the mask."""
-        for precision in dict.fromkeys([self.arithmetic, 'float32']):
-            found = self.detect_in(image, part, scale, precision)
-            lead = (
-                found.scores.double().logit(1e-12)
-                - torch.tensor(self.masked_thr, dtype=torch.float64).logit()
-            )
-            found.sure = lead > MARGINS[precision]
-            if not (~found.sure & (lead > -NEAR_MISS)).any():
+    def _behind(
+        self, image: np.ndarray, parts: Tensor, scale: Sequence[float]
+    ) -> Iterator[InstanceData]:
+        """The confident boxes in a batch of parts, which are ``sure`` if they clear the margin too.
+
+        A part's precision depends on its own scores alone, and so on no pixel behind its mask. For the
+        same reason the batch is detected again whole, since its size changes the rounding."""
+        waiting = torch.ones(len(parts), dtype=torch.bool)
+        threshold = torch.tensor(self.masked_thr, dtype=torch.float64).logit()
+        for precision in (self.arithmetic, 'float32'):
+            found = self.detect_in(image, parts, scale, precision)
+            lead = found.scores.double().logit(1e-12) - threshold
+            found.sure, found.kept = lead > MARGINS[precision], parts[found.part]
+            close = torch.zeros_like(waiting)
+            close[found.part[~found.sure & (lead > -NEAR_MISS)]] = precision != 'float32'
+            yield found[(waiting & ~close)[found.part] & (found.scores.double() > self.masked_thr)]
+            waiting &= close
+            if not waiting.any():
                 break
-        found = found[found.scores.double() > self.masked_thr]
-        found.kept = torch.tensor(part).expand(len(found), 4)
-        return found
 
     def defend(self, image: np.ndarray, output: Any) -> None:
-        size = image.shape[0], image.shape[1]
-        scale, parts = output.get('scale_factor', (1, 1)), objectseeker.kept_parts(size, self.cuts)
+        size, scale = (image.shape[0], image.shape[1]), output.get('scale_factor', (1, 1))
+        parts = torch.tensor(objectseeker.kept_parts(size, self.cuts)).view(-1, 4)
         corners, numbers = torch.zeros(0, 4, dtype=torch.long), torch.zeros(0, dtype=torch.long)
         none = InstanceData(
             bboxes=corners.float(), scores=numbers.float(), labels=numbers,
-            sure=numbers.bool(), kept=corners,
+            part=numbers, sure=numbers.bool(), kept=corners,
         )  # fmt: skip
+        batches = self.detect_in.batches(image, parts, scale) if len(parts) else ()
         with stated_precision(self.data_preprocessor.device):
-            masked = InstanceData.cat([none, *(self._behind(image, part, scale) for part in parts)])
+            found = [boxes for batch in batches for boxes in self._behind(image, batch, scale)]
+        masked = InstanceData.cat([none, *found])
         returned = self.confident(output.base_instances)
         missed = masked[objectseeker.unheld(masked.bboxes, returned.bboxes.cpu())]
         boxes, best = objectseeker.merge(missed.bboxes, missed.scores)

@@ -12,16 +12,31 @@ import torch
 from mmengine.dataset import Compose
 from mmengine.registry import TRANSFORMS
 from mmengine.structures import InstanceData
+from torch import Tensor
 
 from mmpatchcert.det.rounded import rounded
 from mmpatchcert.det.wrapper import finite
 from mmpatchcert.engine.configs import type_name
 from mmpatchcert.errors import InputError
 
+BATCH_PIXELS = {'cuda': 2**23}  # a CPU gains nothing from a batch
+LARGEST_BATCH = 32  # that mmcv's deformable convolutions take at any size
+LIBRARIES = 'mmcv', 'mmdet', 'mmengine', 'mmpatchcert', 'mmpretrain', 'timm', 'torch', 'torchvision'
+FIELDS = 'bboxes', 'scores', 'labels'
+
+
+def _keeps_images_apart(detector: torch.nn.Module) -> bool:
+    """The libraries' layers do in evaluation, unless they normalise by the batch. Others are unknown."""
+    return all(
+        type(layer).__module__.partition('.')[0] in LIBRARIES
+        and not layer.training
+        and getattr(layer, 'track_running_stats', True)
+        for layer in detector.modules()
+    )
+
 
 class PartDetector:
     """Each part is cut from the source image first, and only then resized, at the whole image's scale.
-    Parts never share a batch, so the boxes of one cannot depend on another.
 
     Args:
         pipeline: The detector's test pipeline.
@@ -45,31 +60,47 @@ class PartDetector:
         with TRANSFORMS.switch_scope_and_registry('mmdet'):
             self.transform = Compose(copy.deepcopy(rest))
 
-    def __call__(
-        self, image: np.ndarray, part: Sequence[int], scale: Sequence[float], precision: str
-    ) -> InstanceData:
-        """The finite boxes in ``part`` (x1, y1, x2, y2), on the CPU and clipped to the image.
-        ``scale`` is what the pipeline multiplies the whole image's width and height by."""
+    def batches(self, image: np.ndarray, parts: Tensor, scale: Sequence[float]) -> Sequence[Tensor]:
+        """The parts that may run together: they need no padding, and cannot affect one another."""
+        room = BATCH_PIXELS.get(self.detector.data_preprocessor.device.type, 0)
+        count = int(room / (image.shape[0] * image.shape[1] * scale[0] * scale[1]))
+        shared = count > 1 and self.mode == 'blank' and _keeps_images_apart(self.detector)
+        return parts.split(min(count, LARGEST_BATCH) if shared else 1)
+
+    def _pack(self, image: np.ndarray, part: list[int], scale: Sequence[float]) -> dict[str, Any]:
         left, top, right, bottom = part
         pixels = image[top:bottom, left:right]
         if self.mode == 'blank':
-            kept, pixels, origin = pixels, np.zeros_like(image), (0, 0)
+            kept, pixels = pixels, np.zeros_like(image)
             pixels[top:bottom, left:right] = kept
-        else:
-            origin = left, top
         height, width = pixels.shape[:2]
         size = max(round(width * scale[0]), 1), max(round(height * scale[1]), 1)
-        packed = self.transform({
+        return self.transform({
             'img': mmcv.imresize(pixels, size), 'img_id': 0, 'img_path': None,
             'img_shape': size[::-1], 'ori_shape': (height, width),
             'scale_factor': (size[0] / width, size[1] / height),
         })  # fmt: skip
+
+    def __call__(
+        self, image: np.ndarray, parts: Tensor, scale: Sequence[float], precision: str
+    ) -> InstanceData:
+        """The finite boxes in one of ``batches``, on the CPU and clipped to the image, each with the
+        index of its ``part``. ``parts`` holds rows of (x1, y1, x2, y2), and ``scale`` is what the
+        pipeline multiplies the whole image's width and height by."""
+        packed = [self._pack(image, part, scale) for part in parts.tolist()]
+        inputs = torch.stack([one['inputs'] for one in packed])
         if precision not in self.copies:
             self.copies[precision] = rounded(self.detector, precision)
-        batch = {key: [value] for key, value in packed.items()}
-        found = self.copies[precision].test_step(batch)[0].pred_instances
-        found = InstanceData(**{key: found[key].cpu() for key in ('bboxes', 'scores', 'labels')})
+        outputs = self.copies[precision].test_step({
+            'inputs': list(inputs.to(self.detector.data_preprocessor.device)),
+            'data_samples': [one['data_samples'] for one in packed],
+        })  # fmt: skip
+        each = [output.pred_instances for output in outputs]
+        found = InstanceData(**{key: torch.cat([one[key] for one in each]).cpu() for key in FIELDS})
+        found.part = torch.repeat_interleave(torch.tensor(list(map(len, each))))
         found = found[finite(found)]
+        origins = parts[found.part, :2].repeat(1, 2) * (self.mode == 'crop')
         ends = torch.tensor(image.shape[1::-1] * 2)
-        found.bboxes = (found.bboxes.float() + torch.tensor(origin * 2)).clamp(min=0).minimum(ends)
+        found.bboxes = (found.bboxes.float() + origins).clamp(min=0).minimum(ends)
+        found.scores, found.labels = found.scores.float(), found.labels.long()
         return found

@@ -37,20 +37,23 @@ def computing_in(precision: str, device: torch.device) -> torch.autocast:
     return torch.autocast(kind, torch.bfloat16, enabled=precision == 'bfloat16')
 
 
+def _switches(device: torch.device) -> list[tuple[Any, str, object]]:
+    backends: Any = torch.backends
+    if device.type != 'cuda':
+        owners = (getattr(backends.mkldnn, name, None) for name in ('matmul', 'conv'))
+        return [(owner, 'fp32_precision', 'ieee') for owner in owners if owner]
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    sums = matmul, 'allow_bf16_reduced_precision_reduction', False
+    if hasattr(cudnn, 'conv'):  # torch then refuses to read the older switch once this one is used
+        return [sums, *((owner, 'fp32_precision', 'ieee') for owner in (matmul, cudnn.conv))]
+    return [sums, *((owner, 'allow_tf32', False) for owner in (matmul, cudnn))]
+
+
 @contextmanager
 def stated_precision(device: torch.device) -> Iterator[None]:
-    """Turn off autocast, TF32 and oneDNN's like of it, which round more than the margins allow for."""
-    backends: Any = torch.backends
-    switches: list[tuple[Any, str, object]]
-    if device.type == 'cuda':
-        switches = [
-            (owner, 'allow_tf32', False) for owner in (backends.cuda.matmul, backends.cudnn)
-        ]
-    else:
-        owners = (getattr(backends.mkldnn, name, None) for name in ('matmul', 'conv'))
-        switches = [(owner, 'fp32_precision', 'ieee') for owner in owners if owner]
+    """Turn off autocast, TF32 and their like, which round more than the margins allow for."""
     with ExitStack() as stack:
-        for owner, name, value in switches:
+        for owner, name, value in _switches(device):
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         stack.enter_context(computing_in('float32', device))

@@ -110,6 +110,11 @@ def test_without_any_mmcv_the_one_missing_command_is_named(module, monkeypatch):
     assert doctor.advice(module) == 'Run: pip install mmcv-lite==2.1.0'
 
 
+def test_no_advice_overwrites_a_compiled_mmcv(monkeypatch):
+    monkeypatch.setattr(doctor, 'installed', lambda: {'mmcv': '2.1.0'})
+    assert doctor.advice('mmengine.config') == 'Run: pip install mmengine==0.10.7'
+
+
 def test_the_doctor_works_when_the_toolbox_cannot_be_imported(tmp_path, monkeypatch):
     (tmp_path / 'mmdet.py').write_text('raise ImportError("_ext.so: undefined symbol")')
     monkeypatch.setenv('PYTHONPATH', str(tmp_path))

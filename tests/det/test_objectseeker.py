@@ -9,6 +9,7 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 
 from mmpatchcert import Inferencer, InputError, guard
+from mmpatchcert.det.parts import BATCH_PIXELS, PartDetector
 from mmpatchcert.det.rounded import rounded
 from mmpatchcert.det.wrapper import with_boxes
 from mmpatchcert.engine.config_files import read_config
@@ -98,7 +99,7 @@ def test_no_pixel_behind_a_cut_reaches_a_real_detector(plain, mode, precision): 
     mixed = np.concatenate([other[:, :101], IMAGE[:, 101:]], 1)
     with torch.no_grad():
         clean, patched, different = (
-            model.detect_in(image, (101, 0, 208, 120), (0.77, 0.77), precision)
+            model.detect_in(image, torch.tensor([[101, 0, 208, 120]]), (0.77, 0.77), precision)
             for image in (IMAGE, mixed, other)
         )
     assert len(clean) and torch.equal(clean.bboxes, patched.bboxes)
@@ -165,7 +166,11 @@ def test_deformable_and_heatmap_detectors_run_rounded(name):
     config.model.test_cfg.get('rcnn', {})['score_thr'] = 0
     guard(config, 'objectseeker')
     detect_in = ImageModel(config).model.detect_in
-    assert len(detect_in(IMAGE.astype(np.float32), (0, 0, 100, 120), (1, 1), 'bfloat16'))
+    parts = torch.tensor([[0, 0, 100, 120], [50, 0, 208, 120]])
+    assert set(detect_in(IMAGE.astype(np.float32), parts, (1, 1), 'bfloat16').part.tolist()) == {
+        0,
+        1,
+    }
 
 
 @pytest.mark.parametrize(
@@ -178,16 +183,63 @@ def test_deformable_and_heatmap_detectors_run_rounded(name):
     ],
 )
 def test_a_score_near_the_threshold_is_decided_in_float32(
-    seeker, quick, exact, returned, certified
+    seeker, monkeypatch, quick, exact, returned, certified
 ):
-    inferencer = Inferencer(seeker, score_thr=1, masked_thr=0.7, precision='bfloat16')
-
-    def detect_in(image, part, scale, precision):
-        score = torch.tensor([exact if precision == 'float32' else quick]).float()
-        box = torch.tensor([[20.0, 20, 96, 96]])
-        return InstanceData(bboxes=box, scores=score, labels=torch.zeros(1, dtype=torch.long))
-
-    inferencer.model.detect_in = detect_in
-    sample = inferencer.images(IMAGE)
+    script(monkeypatch, lambda _, precision: exact if precision == 'float32' else quick)
+    sample = Inferencer(seeker, score_thr=1, masked_thr=0.7, precision='bfloat16').images(IMAGE)
     assert len(sample.pred_instances) == returned
     assert sample.evidence.certify([20, 20, 96, 96])['anywhere'] == certified
+
+
+def script(monkeypatch, score):
+    """Each part finds one box, with the score for its number and the precision."""
+
+    def detect(self, image, parts, scale, precision):
+        numbers = torch.arange(len(parts))
+        return InstanceData(
+            bboxes=torch.tensor([[20.0, 20, 96, 96]]).repeat(len(parts), 1),
+            scores=torch.tensor([score(n, precision) for n in range(len(parts))]).float(),
+            labels=0 * numbers, part=numbers,
+        )  # fmt: skip
+
+    monkeypatch.setattr(PartDetector, '__call__', detect)
+
+
+def test_a_close_score_changes_the_precision_of_no_batch_mate(seeker, monkeypatch):
+    scores = {'bfloat16': [0.9, 0.69, 0.5, 0.705], 'float32': [0.1, 0.8, 0.9, 0.6]}
+    script(monkeypatch, lambda number, precision: scores[precision][number])
+    model = Inferencer(seeker, masked_thr=0.7, precision='bfloat16').model
+    found = InstanceData.cat(list(model._behind(IMAGE, torch.arange(16).view(4, 4), (1, 1))))
+    assert found.scores.tolist() == pytest.approx([0.9, 0.8])
+    assert found.kept[:, 0].tolist() == [0, 4]
+
+
+@pytest.fixture
+def batching(plain, monkeypatch):  # noqa: F811
+    """Parts share a batch, as on a GPU."""
+    monkeypatch.setitem(BATCH_PIXELS, 'cpu', 10**7)
+    return Inferencer(*plain, defense='objectseeker').model.detect_in
+
+
+PARTS = torch.tensor([[101, 0, 208, 120], [0, 0, 150, 120], [0, 30, 208, 120]])
+
+
+@torch.no_grad()
+def test_parts_find_in_a_batch_what_they_find_alone(batching):
+    (batch,) = batching.batches(IMAGE, PARTS, (1, 1))
+    together = batching(IMAGE, batch, (1, 1), 'float32')
+    for number, part in enumerate(PARTS):
+        alone = batching(IMAGE, part[None], (1, 1), 'float32').scores
+        assert len(alone) and torch.allclose(
+            together.scores[together.part == number], alone, 0, 1e-5
+        )
+
+
+@pytest.mark.parametrize('cause', ['crop', 'batch statistics', 'an unknown layer'])
+def test_parts_that_could_affect_one_another_run_alone(batching, cause):
+    if cause == 'crop':
+        batching.mode = cause
+    else:
+        norm = torch.nn.BatchNorm2d(3, track_running_stats=False)
+        batching.detector.backbone.extra = (norm if 'batch' in cause else Preactivated()).eval()
+    assert len(batching.batches(IMAGE, PARTS, (1, 1))) == len(PARTS)
