@@ -20,8 +20,8 @@ from mmpatchcert.registry import MODELS
 
 # By how much a masked box's score must clear the threshold, in log-odds, to count in a certificate.
 MARGINS = {'float32': 1e-3, 'bfloat16': 0.05}
-# A part is detected again in float32 if rounding may have cost it a box: one that misses by less than this.
-NEAR_MISS = 0.15
+# Float32 gets a say in a part where rounding may have cost a box: one that misses by less than this.
+NEAR_MISS = 0.1
 
 
 @MODELS.register_module()
@@ -75,19 +75,22 @@ class ObjectSeeker(GuardedDetector):
     ) -> Iterator[InstanceData]:
         """The confident boxes in a batch of parts, which are ``sure`` if they clear the margin too.
 
-        A part's precision depends on its own scores alone, and so on no pixel behind its mask. For the
-        same reason the batch is detected again whole, since its size changes the rounding."""
-        waiting = torch.ones(len(parts), dtype=torch.bool)
+        Float32 adds its boxes to a part with a close score, which depends on no pixel behind that
+        part's mask. For the same reason the batch is detected again whole, since its size changes the
+        rounding. Those boxes are ``sure`` only if the score is close with the margin to spare."""
         threshold = torch.tensor(self.masked_thr, dtype=torch.float64).logit()
+        wanted = firm = torch.arange(len(parts))
         for precision in (self.arithmetic, 'float32'):
-            found = self.detect_in(image, parts, scale, precision)
+            found, margin = self.detect_in(image, parts, scale, precision), MARGINS[precision]
             lead = found.scores.double().logit(1e-12) - threshold
-            found.sure, found.kept = lead > MARGINS[precision], parts[found.part]
-            close = torch.zeros_like(waiting)
-            close[found.part[~found.sure & (lead > -NEAR_MISS)]] = precision != 'float32'
-            yield found[(waiting & ~close)[found.part] & (found.scores.double() > self.masked_thr)]
-            waiting &= close
-            if not waiting.any():
+            found.sure, found.kept = (
+                (lead > margin) & torch.isin(found.part, firm),
+                parts[found.part],
+            )
+            yield found[torch.isin(found.part, wanted) & (found.scores.double() > self.masked_thr)]
+            distance = torch.maximum(-NEAR_MISS - lead, lead - margin)
+            wanted, firm = found.part[distance <= margin], found.part[distance <= 0]
+            if precision == 'float32' or not len(wanted):
                 break
 
     def defend(self, image: np.ndarray, output: Any) -> None:

@@ -22,12 +22,19 @@ from mmpatchcert.errors import InputError
 BATCH_PIXELS = {'cuda': 2**23}  # a CPU gains nothing from a batch
 LARGEST_BATCH = 32  # that mmcv's deformable convolutions take at any size
 LIBRARIES = 'mmcv', 'mmdet', 'mmengine', 'mmpatchcert', 'mmpretrain', 'timm', 'torch', 'torchvision'
+# These treat each image of a batch alone. A RoI head does not: it sums over the batch, and the shape of
+# its products depends on every image's proposals.
+BATCHED_HEADS = (
+    'ATSSHead', 'DETRHead', 'FCOSHead', 'GFLHead', 'RetinaHead', 'RTMDetSepBNHead', 'YOLOV3Head',
+    'YOLOXHead',
+)  # fmt: skip
 FIELDS = 'bboxes', 'scores', 'labels'
 
 
 def _keeps_images_apart(detector: torch.nn.Module) -> bool:
     """The libraries' layers do in evaluation, unless they normalise by the batch. Others are unknown."""
-    return all(
+    head = getattr(detector, 'bbox_head', None)
+    return type(head).__name__ in BATCHED_HEADS and all(
         type(layer).__module__.partition('.')[0] in LIBRARIES
         and not layer.training
         and getattr(layer, 'track_running_stats', True)
@@ -95,7 +102,7 @@ class PartDetector:
             'inputs': list(inputs.to(self.detector.data_preprocessor.device)),
             'data_samples': [one['data_samples'] for one in packed],
         })  # fmt: skip
-        each = [output.pred_instances for output in outputs]
+        each = [output.pred_instances for output in outputs[: len(parts)]]  # Trident gives more
         found = InstanceData(**{key: torch.cat([one[key] for one in each]).cpu() for key in FIELDS})
         found.part = torch.repeat_interleave(torch.tensor(list(map(len, each))))
         found = found[finite(found)]

@@ -9,7 +9,7 @@ from mmengine.registry import MODELS
 from mmengine.structures import InstanceData
 
 from mmpatchcert import Inferencer, InputError, guard
-from mmpatchcert.det.parts import BATCH_PIXELS, PartDetector
+from mmpatchcert.det.parts import BATCH_PIXELS, BATCHED_HEADS, PartDetector
 from mmpatchcert.det.rounded import rounded
 from mmpatchcert.det.wrapper import with_boxes
 from mmpatchcert.engine.config_files import read_config
@@ -177,12 +177,14 @@ def test_deformable_and_heatmap_detectors_run_rounded(name):
     ('quick', 'exact', 'returned', 'certified'),
     [
         (0.69, 0.705, True, True),
-        (0.705, 0.69, False, False),
+        (0.705, 0.69, True, False),
+        (0.672, 0.9, True, False),  # with other rounding, float32 might not be asked
+        (0.715, 0, True, True),  # and if it is asked, it takes no box away
         (0.72, 0, True, True),
         (0.6, 0.9, False, False),
     ],
 )
-def test_a_score_near_the_threshold_is_decided_in_float32(
+def test_a_score_near_the_threshold_is_tried_in_float32_too(
     seeker, monkeypatch, quick, exact, returned, certified
 ):
     script(monkeypatch, lambda _, precision: exact if precision == 'float32' else quick)
@@ -210,36 +212,67 @@ def test_a_close_score_changes_the_precision_of_no_batch_mate(seeker, monkeypatc
     script(monkeypatch, lambda number, precision: scores[precision][number])
     model = Inferencer(seeker, masked_thr=0.7, precision='bfloat16').model
     found = InstanceData.cat(list(model._behind(IMAGE, torch.arange(16).view(4, 4), (1, 1))))
-    assert found.scores.tolist() == pytest.approx([0.9, 0.8])
-    assert found.kept[:, 0].tolist() == [0, 4]
-
-
-@pytest.fixture
-def batching(plain, monkeypatch):  # noqa: F811
-    """Parts share a batch, as on a GPU."""
-    monkeypatch.setitem(BATCH_PIXELS, 'cpu', 10**7)
-    return Inferencer(*plain, defense='objectseeker').model.detect_in
+    assert found.scores.tolist() == pytest.approx([0.9, 0.705, 0.8])
+    assert found.kept[:, 0].tolist() == [0, 12, 4]
 
 
 PARTS = torch.tensor([[101, 0, 208, 120], [0, 0, 150, 120], [0, 30, 208, 120]])
+ONE_STAGE = {
+    'ATSSHead': 'atss/atss_r18_fpn_8xb8-amp-lsj-200e_coco.py',
+    'DETRHead': 'detr/detr_r18_8xb2-500e_coco.py',
+    'FCOSHead': 'fcos/fcos_r18_fpn_gn-head-center-normbbox-centeronreg-giou_8xb8-amp-lsj-200e_coco.py',
+    'GFLHead': 'gfl/gfl_r50_fpn_1x_coco.py',
+    'RetinaHead': 'retinanet/retinanet_r18_fpn_1x_coco.py',
+    'RTMDetSepBNHead': 'rtmdet/rtmdet_tiny_8xb32-300e_coco.py',
+    'YOLOV3Head': 'yolo/yolov3_mobilenetv2_8xb24-320-300e_coco.py',
+    'YOLOXHead': 'yolox/yolox_nano_8xb8-300e_coco.py',
+}
 
 
+@pytest.fixture
+def batching(monkeypatch):
+    """Parts share a batch, as on a GPU."""
+    monkeypatch.setitem(BATCH_PIXELS, 'cpu', 10**7)
+
+    def build(name):
+        config = read_config(f'mmdet::{name}')
+        config.model.test_cfg.update(score_thr=0, conf_thr=0, nms_pre=20)
+        guard(config, 'objectseeker')
+        return ImageModel(config).model.detect_in
+
+    return build
+
+
+@pytest.mark.parametrize('head', BATCHED_HEADS)
 @torch.no_grad()
-def test_parts_find_in_a_batch_what_they_find_alone(batching):
-    (batch,) = batching.batches(IMAGE, PARTS, (1, 1))
-    together = batching(IMAGE, batch, (1, 1), 'float32')
-    for number, part in enumerate(PARTS):
-        alone = batching(IMAGE, part[None], (1, 1), 'float32').scores
-        assert len(alone) and torch.allclose(
-            together.scores[together.part == number], alone, 0, 1e-5
-        )
+def test_batch_mates_change_no_bit_of_a_part(batching, head):
+    detect_in = batching(ONE_STAGE[head])
+    assert type(detect_in.detector.bbox_head).__name__ == head
+    image, scale = IMAGE.astype(np.float32), (0.5, 0.5)
+    (batch,) = detect_in.batches(image, PARTS, scale)
+
+    def first(parts, precision, hidden=None):
+        patched = image.copy()
+        if hidden is not None:
+            patched[:, :101] = hidden
+        found = detect_in(patched, parts, scale, precision)
+        return torch.column_stack([found.scores, found.bboxes])[found.part == 0]
+
+    for precision in ('bfloat16', 'float32'):
+        clean = first(batch, precision)
+        assert len(clean)
+        assert all(torch.equal(first(batch, precision, value), clean) for value in (255, np.nan))
+    assert torch.allclose(first(batch[:1], 'float32')[:5, 0], clean[:5, 0], 0, 1e-5)
 
 
-@pytest.mark.parametrize('cause', ['crop', 'batch statistics', 'an unknown layer'])
+@pytest.mark.parametrize('cause', ['crop', 'batch statistics', 'an unknown layer', 'a RoI head'])
 def test_parts_that_could_affect_one_another_run_alone(batching, cause):
+    detect_in = batching(ONE_STAGE['YOLOXHead'])
     if cause == 'crop':
-        batching.mode = cause
+        detect_in.mode = cause
+    elif cause == 'a RoI head':
+        detect_in = batching('faster_rcnn/faster-rcnn_r18_fpn_8xb8-amp-lsj-200e_coco.py')
     else:
         norm = torch.nn.BatchNorm2d(3, track_running_stats=False)
-        batching.detector.backbone.extra = (norm if 'batch' in cause else Preactivated()).eval()
-    assert len(batching.batches(IMAGE, PARTS, (1, 1))) == len(PARTS)
+        detect_in.detector.backbone.extra = (norm if 'batch' in cause else Preactivated()).eval()
+    assert len(detect_in.batches(IMAGE, PARTS, (1, 1))) == len(PARTS)
