@@ -29,7 +29,8 @@ SHORTER = {
     '--certified-only': '--ann-file cat.txt',
     'test patchcensor_vit-small': '--guard-options masks_per_axis=3',
     'attack patchcensor': '--guard-options masks_per_axis=3',
-    'objectseeker': '--limit 10 --guard-options cuts=1',
+    'benchmarks/objectseeker.py': '--limit 1',
+    ' objectseeker': '--limit 10 --guard-options cuts=1',
     'train detectorguard-bagnet33': '--cfg-options objectness_recipe.pretrained=None '
     'objectness_recipe.steps=1 objectness_recipe.batch_size=1',
     'strong --ann-file train.txt': '--cfg-options objectness_recipe.steps=5',
@@ -62,12 +63,12 @@ def run_command(line):
         assert words[0] in succeed('make', '--dry-run', *words, cwd=toys.ROOT).replace(
             'pytest', 'test'
         )
-    else:  # a benchmark needs a clone of the authors' code, or takes minutes
-        assert program == 'python' and words[0].startswith('benchmarks/')
-        source = ''.join(
-            p.read_text() for p in (toys.ROOT / words[0], toys.ROOT / 'benchmarks/timing.py')
-        )
-        assert all(word in source for word in words if word.startswith('--'))
+    elif '--peer' in words:  # it needs a clone of the authors' code
+        usage = succeed(sys.executable, toys.ROOT / words[0], '--help')
+        assert all(word in usage for word in words if word.startswith('--'))
+    else:
+        assert program == 'python'
+        succeed(sys.executable, toys.ROOT / words[0], *words[1:])
 
 
 def run_python(code):

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -36,15 +35,19 @@ def _tiles(cells: int, side: int, shift: int) -> list[tuple[int, int]]:
     return list(pairwise(sorted({0, *cuts, cells})))
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """All tiles of an image as one list of tokens, each tile led by its class token."""
+class _Chunk(NamedTuple):
+    """Tiles, each led by its class token, that go through all blocks while they are in the cache."""
 
-    lengths: Tensor  # [tiles]
-    chunks: list[Sequences]  # each goes through all blocks while it is in the cache
+    tiles: Sequences
     source: Tensor  # [tokens]: 0 for a class token, else 1 + the cell's flat index
-    positions: list[Tensor]  # [tokens of a tile, width], for each tile
-    cells: Tensor  # [views, H, W]: each cell's token
+    position: Tensor  # [tokens]: a row of the layout's positions
+    target: Tensor  # [tokens]: 0 for a class token, else 1 + the flat index in [views, H, W]
+
+
+class _Layout(NamedTuple):
+    lengths: Tensor  # [tiles]
+    positions: Tensor  # those of each shape of tile, end to end
+    chunks: list[_Chunk]
 
 
 class _Trunk:
@@ -80,34 +83,38 @@ class _Trunk:
                 by_shape[ys[1] - ys[0], xs[1] - xs[0]].append((view, slice(*ys), slice(*xs)))
         shapes = sorted(by_shape.items(), key=lambda item: math.prod(item[0]))
         with torch.inference_mode(False):
-            numbers = 1 + torch.arange(height * width).view(height, width)
-            cells = torch.empty(len(tilings), height, width, dtype=torch.long)
-            source, positions, start = [], [], 0
+            numbers = 1 + torch.arange(len(tilings) * height * width).view(-1, height, width)
+            indices, positions, start = [], [], 0
             for (rows, cols), tiles in shapes:
-                positions += [self.positions(rows, cols)] * len(tiles)
+                positions.append(self.positions(rows, cols))
+                position = torch.arange(start, start := start + 1 + rows * cols)
                 for view, y, x in tiles:
-                    source.append(F.pad(numbers[y, x].flatten(), (1, 0)))
-                    cells[view, y, x] = start + 1 + torch.arange(rows * cols).view(rows, cols)
-                    start += 1 + rows * cols
-            device = self.vit.pos_embed.device
-            heads = self.blocks[0].parts.heads
-            lengths = torch.tensor(list(map(len, source)))
-            count = -(-start // CHUNK_TOKENS) if device.type == 'cpu' else 1
-            sizes = ((lengths.cumsum(0) - 1) * count // start).unique(return_counts=True)[1]
-            chunks = [Sequences(part, heads, device) for part in lengths.split(sizes.tolist())]
-            joined = torch.cat(source).to(device)
-            return _Layout(lengths, chunks, joined, positions, cells.to(device))
+                    source, target = F.pad(numbers[[0, view], y, x].flatten(1), (1, 0))
+                    indices.append(torch.stack([source, position, target]))
+            device, heads = self.vit.pos_embed.device, self.blocks[0].parts.heads
+            lengths = torch.tensor([tile.shape[1] for tile in indices])
+            total = int(lengths.sum())
+            count = -(-total // CHUNK_TOKENS) if device.type == 'cpu' else 1
+            sizes = ((lengths.cumsum(0) - 1) * count // total).unique(return_counts=True)[1]
+            parts = lengths.split(sizes.tolist())
+            joined = torch.cat(indices, 1).to(device).split([int(part.sum()) for part in parts], 1)
+            chunks = [_Chunk(Sequences(a, heads, device), *b) for a, b in zip(parts, joined)]
+            return _Layout(lengths, torch.cat(positions), chunks)
 
     def __call__(self, image: Tensor, tilings: tuple[Tiling, ...]) -> Tensor:
+        """``[views, H, W, width]``"""
         embedded = self.vit.patch_embed.proj(image)
-        layout = self.layout(tilings, *embedded.shape[1:])
+        width, *grid = embedded.shape
+        layout = self.layout(tilings, *grid)
         tokens = torch.cat([self.vit.cls_token[0], embedded.flatten(1).T])
-        x = self.vit.norm_pre(tokens[layout.source] + torch.cat(layout.positions))
-        parts = list(x.split([len(chunk) for chunk in layout.chunks]))
-        for number, chunk in enumerate(layout.chunks):
+        features = tokens.new_empty(1 + len(tilings) * math.prod(grid), width)
+        for chunk in layout.chunks:
+            x = tokens.index_select(0, chunk.source)
+            x = self.vit.norm_pre(x.add_(layout.positions.index_select(0, chunk.position)))
             for block in self.blocks:
-                parts[number] = block(parts[number], chunk)
-        return self.vit.norm(torch.cat(parts))[layout.cells]
+                x = block(x, chunk.tiles)
+            features.index_copy_(0, chunk.target, self.vit.norm(x))
+        return features[1:].view(len(tilings), *grid, width)
 
 
 _trunk = cache(_Trunk)
@@ -171,4 +178,5 @@ class TiledViT(ViewBackbone):
         trunk = self.trunk(images.device)
         tilings = self.tilings if views is None else tuple(self.tilings[view] for view in views)
         pad_y, pad_x = (self._cells(side) * self.token - side for side in images.shape[-2:])
-        return torch.stack([trunk(image, tilings) for image in F.pad(images, (0, pad_x, 0, pad_y))])
+        features = [trunk(image, tilings) for image in F.pad(images, (0, pad_x, 0, pad_y))]
+        return features[0][None] if len(features) == 1 else torch.stack(features)
