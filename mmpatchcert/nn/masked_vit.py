@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from mmpatchcert.core.footprints import Axis, Geometry
 from mmpatchcert.nn.attention import Sequences
 from mmpatchcert.nn.encoder import Block, BlockParts
+from mmpatchcert.nn.lanes import in_lanes, lanes_for
 from mmpatchcert.nn.precision import DTYPES, computing_in
 
 
@@ -91,7 +93,18 @@ class MaskedViT:
 
     def _run(self, x: Tensor, lengths: Tensor, precision: str, qkv: Tensor | None = None) -> Tensor:
         """The logits of the sequences that make up ``x``, the shortest first."""
-        vit, blocks = self.vit, self._blocks(precision)
+        blocks = self._blocks(precision)
+        shares = lengths.tensor_split(min(lanes_for(x), len(lengths)))
+        sizes = [int(share.sum()) for share in shares]
+        pieces = zip(x.split(sizes), shares, repeat(None) if qkv is None else qkv.split(sizes))
+        return torch.cat(
+            in_lanes(lambda piece: self._logits(blocks, precision, *piece), pieces, len(shares))
+        )
+
+    def _logits(
+        self, blocks: list[Block], precision: str, x: Tensor, lengths: Tensor, qkv: Tensor | None
+    ) -> Tensor:
+        vit = self.vit
         if blocks:
             layout = Sequences(lengths, blocks[0].parts.heads, x.device)
             for block in blocks[:-1]:

@@ -18,6 +18,7 @@ from mmpatchcert.core.footprints import Axis, Geometry
 from mmpatchcert.errors import InputError
 from mmpatchcert.nn.attention import Sequences
 from mmpatchcert.nn.encoder import Block, BlockParts
+from mmpatchcert.nn.lanes import in_lanes, lanes_for
 from mmpatchcert.nn.precision import DTYPES, resolve_precision
 from mmpatchcert.nn.views import ViewBackbone
 
@@ -94,7 +95,7 @@ class _Trunk:
             device, heads = self.vit.pos_embed.device, self.blocks[0].parts.heads
             lengths = torch.tensor([tile.shape[1] for tile in indices])
             total = int(lengths.sum())
-            count = -(-total // CHUNK_TOKENS) if device.type == 'cpu' else 1
+            count = 2 * -(-total // (2 * CHUNK_TOKENS)) if device.type == 'cpu' else 1  # two lanes
             sizes = ((lengths.cumsum(0) - 1) * count // total).unique(return_counts=True)[1]
             parts = lengths.split(sizes.tolist())
             joined = torch.cat(indices, 1).to(device).split([int(part.sum()) for part in parts], 1)
@@ -108,12 +109,15 @@ class _Trunk:
         layout = self.layout(tilings, *grid)
         tokens = torch.cat([self.vit.cls_token[0], embedded.flatten(1).T])
         features = tokens.new_empty(1 + len(tilings) * math.prod(grid), width)
-        for chunk in layout.chunks:
+
+        def run(chunk: _Chunk) -> None:
             x = tokens.index_select(0, chunk.source)
             x = self.vit.norm_pre(x.add_(layout.positions.index_select(0, chunk.position)))
             for block in self.blocks:
                 x = block(x, chunk.tiles)
             features.index_copy_(0, chunk.target, self.vit.norm(x))
+
+        in_lanes(run, layout.chunks, lanes_for(image))
         return features[1:].view(len(tilings), *grid, width)
 
 

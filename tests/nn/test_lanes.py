@@ -1,0 +1,54 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from mmpatchcert import Inferencer
+from mmpatchcert.nn.lanes import in_lanes, lanes_for
+from mmpatchcert.nn.tiled_vit import TiledViT
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_lanes_share_the_threads_and_leave_the_callers_alone(threads):
+    threads(4)
+    assert in_lanes(lambda n: (n, torch.get_num_threads()), range(3), 2) == [(0, 2), (1, 2), (2, 2)]
+    assert (
+        torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 4
+    )
+
+
+def test_work_that_needs_gradients_stays_in_the_callers_thread(threads):
+    threads(2)
+    assert lanes_for(torch.zeros(1)) == 1
+    with torch.no_grad():
+        assert lanes_for(torch.zeros(1)) == 2
+
+
+def tiled():
+    backbone, image = TiledViT(precision='float32'), torch.randn(1, 3, 98, 126)
+    return lambda: backbone(image)
+
+
+def masked():
+    model = Inferencer('patchcensor_vit-tiny_in1k', device='cpu').model
+    model.prepare()
+    image = torch.randn(1, 3, 224, 224)
+    masks = model.masks(image, (32, 32))
+    return lambda: model.masker.logits(image, masks)('float32', torch.tensor([70, 0, 143]))
+
+
+@pytest.mark.parametrize('mode', [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize('network', [tiled, masked])
+def test_two_lanes_give_what_one_does(threads, network, mode):
+    run, results = network(), []
+    for count in (1, 2):
+        threads(count)
+        with mode():
+            results.append(run())
+    assert torch.allclose(*results, 0, 1e-3) and results[0].std() > 0.1
