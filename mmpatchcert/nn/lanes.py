@@ -10,19 +10,24 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from threading import Barrier
+from threading import Barrier, current_thread, main_thread
 from typing import TypeVar
 
 import torch
 from torch import Tensor
+
+from mmpatchcert.shims.openmp import start_every_thread
 
 Piece = TypeVar('Piece')
 Result = TypeVar('Result')
 
 
 def lanes_for(x: Tensor) -> int:
-    """How many lanes the work on ``x`` takes."""
-    return 2 if x.is_cpu and not torch.is_grad_enabled() and torch.get_num_threads() % 2 == 0 else 1
+    """How many lanes the work on ``x`` takes. A program's own threads get none: they would queue
+    for them, and may outlive them."""
+    main = current_thread() is main_thread() and main_thread().is_alive()
+    even = torch.get_num_threads() % 2 == 0
+    return 2 if main and even and x.is_cpu and not torch.is_grad_enabled() else 1
 
 
 @cache
@@ -34,6 +39,7 @@ def _pool(lanes: int, threads: int, process: int) -> ThreadPoolExecutor:
         torch.get_num_threads()  # a thread's first call resets its count
         torch.set_num_threads(threads // lanes)
         all_started.wait()
+        start_every_thread()
 
     list(pool.map(start, range(lanes)))
     torch.set_num_threads(threads)  # the last count that was set is the one for new threads

@@ -94,7 +94,8 @@ class MaskedViT:
     def _run(self, x: Tensor, lengths: Tensor, precision: str, qkv: Tensor | None = None) -> Tensor:
         """The logits of the sequences that make up ``x``, the shortest first."""
         blocks = self._blocks(precision)
-        shares = lengths.tensor_split(min(lanes_for(x), len(lengths)))
+        # A pair stays together, so that a probe finds a head that mixes its batch.
+        shares = lengths.tensor_split(lanes_for(x) if len(lengths) >= 4 else 1)
         sizes = [int(share.sum()) for share in shares]
         pieces = zip(x.split(sizes), shares, repeat(None) if qkv is None else qkv.split(sizes))
         return torch.cat(

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from mmpatchcert import Inferencer
+from mmpatchcert import Inferencer, InputError
 from mmpatchcert.nn.lanes import in_lanes, lanes_for
 from mmpatchcert.nn.tiled_vit import TiledViT
 
@@ -23,11 +23,12 @@ def test_lanes_share_the_threads_and_leave_the_callers_alone(threads):
     )
 
 
-def test_work_that_needs_gradients_stays_in_the_callers_thread(threads):
+def test_gradients_and_other_threads_take_no_lanes(threads):
     threads(2)
     assert lanes_for(torch.zeros(1)) == 1
     with torch.no_grad():
         assert lanes_for(torch.zeros(1)) == 2
+    assert ThreadPoolExecutor().submit(torch.no_grad()(lanes_for), torch.zeros(1)).result() == 1
 
 
 def tiled():
@@ -40,7 +41,7 @@ def masked():
     model.prepare()
     image = torch.randn(1, 3, 224, 224)
     masks = model.masks(image, (32, 32))
-    return lambda: model.masker.logits(image, masks)('float32', torch.tensor([70, 0, 143]))
+    return lambda: model.masker.logits(image, masks)('float32', torch.tensor([70, 0, 143, 5, 9]))
 
 
 @pytest.mark.parametrize('mode', [torch.no_grad, torch.inference_mode])
@@ -52,3 +53,14 @@ def test_two_lanes_give_what_one_does(threads, network, mode):
         with mode():
             results.append(run())
     assert torch.allclose(*results, 0, 1e-3) and results[0].std() > 0.1
+
+
+@pytest.mark.parametrize('mode', ['drop', 'erase'])
+@torch.no_grad()
+def test_lanes_do_not_hide_a_head_that_mixes_its_batch(threads, mode):
+    threads(2)
+    model = Inferencer('patchcensor_vit-tiny_in1k', device='cpu', mode=mode).model
+    model.base.model.head.register_forward_hook(lambda _, __, x: x - x.mean(0) / 2)
+    image = torch.zeros(1, 3, 224, 224)
+    with pytest.raises(InputError, match='gives NaN'):
+        model.ladder(image, model.masks(image, (32, 32)))
