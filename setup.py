@@ -5,6 +5,8 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 VERSION = re.search(r"__version__ = '(.+)'", (HERE / 'mmpatchcert/__init__.py').read_text())[1]
+# For its photographs. Only a release candidate has wheels for Python 3.15.
+SKIMAGE = ['scikit-image', 'scikit-image>=0.27.0rc1; python_version >= "3.15"']
 
 setup(
     name='mmpatchcert',
@@ -14,7 +16,7 @@ setup(
     long_description_content_type='text/markdown',
     license='Apache-2.0',
     license_files=['LICENSE', 'NOTICE'],
-    python_requires='>=3.10',
+    python_requires='>=3.10',  # toolboxes with a compiled mmcv 2.1 are on 3.10 or 3.11
     packages=[
         *find_packages(include=['mmpatchcert*']),
         'mmpatchcert.configs',
@@ -48,8 +50,8 @@ setup(
     ],
     extras_require={
         'lite': ['mmcv-lite==2.1.0', 'mmengine==0.10.7'],
-        'demo': ['scikit-image'],
-        'test': ['build', 'pytest', 'scikit-image', 'wheel'],
+        'demo': SKIMAGE,
+        'test': ['build', 'pytest', 'wheel', *SKIMAGE],
         'lint': ['import-linter', 'mypy', 'ruff'],
     },
 )

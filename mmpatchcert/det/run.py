@@ -114,7 +114,7 @@ class Run:
         for label, objects in zip(*np.unique(self.label[self.counted], return_counts=True)):
             rows = (labels == label) & (outcomes != NEITHER) & (entering >= 0)
             hits, held = outcomes[rows] == HIT, entering[rows] < scores[rows]
-            values.append(average_precision(entering[rows], hits, objects, self.style, held))
+            values.append(average_precision(entering[rows], hits, int(objects), self.style, held))
         return float(np.mean(values)) if values else None
 
     def precision(self, score_thr: float) -> float | None:
