@@ -35,10 +35,9 @@ def trained(tmp_path_factory, shapes):
     config = toys.write_shapes_config(folder / 'config.py', shapes)
     toys.run_tool('train.py', config, '--work-dir', folder, '--false-alert-rate', 0.1)
     # Calibration puts the threshold within the noise, where rounding decides which images alert.
-    # Noise scores under 1 and the large shapes over 7, so the tests get a threshold between them.
+    # The large shapes score several times as much, on a scale that differs between processors.
     weights, stored = read_objectness(str(folder / 'objectness.safetensors'))
-    assert stored['calibration']['threshold'] < 2
-    stored['calibration']['threshold'] = 2.0
+    stored['calibration']['threshold'] = 1.5 * stored['calibration']['threshold'] + 1
     write_objectness(folder / 'objectness.safetensors', weights, stored)
     return folder / 'guarded.py'
 

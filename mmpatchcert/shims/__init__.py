@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import pkgutil
 import sys
-from importlib import metadata
+from importlib import metadata, util
 from importlib.machinery import ModuleSpec
 
 
@@ -31,6 +32,12 @@ class _WithoutMultimodal:
             dependency.WITH_MULTIMODAL = False
 
 
+def _find_loader(name: str) -> object:
+    """MMEngine and mmcv look for ``mmcv._ext`` with this function, which Python 3.14 removed."""
+    return getattr(util.find_spec(name), 'loader', None)
+
+
 def install() -> None:
+    vars(pkgutil).setdefault('find_loader', _find_loader)
     sys.meta_path.insert(0, _WithoutMultimodal())
     sys.meta_path.append(_MissingExtension())
