@@ -22,7 +22,7 @@ if __name__ == '__main__':
     warnings.simplefilter('ignore')
     detector = Inferencer('detectorguard_detr_voc', patch=args.patch)
     detector.model.requires_grad_(False)
-    clean = read_image(Path(skimage.data.__file__).with_name('chelsea.png'))
+    clean = read_image(Path(skimage.data.data_dir, 'chelsea.png'))
     before = detector(clean)[0]
     cat = next(box for box in before['boxes'] if box['class'] == 'cat')
     victim = LabelledObject(detector.images, clean, cat['box'], cat['label'])

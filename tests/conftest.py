@@ -14,6 +14,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def hasty(monkeypatch):
+    """Heads are barely trained, for tests that ask nothing of their quality."""
+    monkeypatch.setattr('mmpatchcert.det.train_head.MIN_STEPS', 20)
+    monkeypatch.setattr('mmpatchcert.det.train_head.WANTED_VIEWS', 1)
+
+
 @pytest.fixture(scope='session')
 def shared():
     folder = Path(os.environ.get('MMPATCHCERT_TEST_DATA', toys.ROOT.parent / 'shared'))

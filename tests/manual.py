@@ -16,7 +16,7 @@ from tests import toys
 SLIVER = 416, 42  # which costs a tenth of a photograph
 FASTER_RCNN = 'mmdet::pascal_voc/faster-rcnn_r50_fpn_1x_voc0712.py'
 PREAMBLE = "_base_ = './detector.py'\nfrom mmpatchcert import guard\n"
-CAT = Path(skimage.data.__file__).with_name('chelsea.png')
+CAT = Path(skimage.data.data_dir, 'chelsea.png')
 
 
 def write_voc(root, names, lists):

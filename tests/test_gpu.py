@@ -17,7 +17,7 @@ from tests.det.test_detectorguard import IMAGE, guarded, plain  # noqa: F401
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a CUDA device')
 
 GPU = 'cuda'
-PHOTOS = [Path(skimage.data.__file__).with_name(name) for name in ('chelsea.png', 'coffee.png')]
+PHOTOS = [Path(skimage.data.data_dir, name) for name in ('chelsea.png', 'coffee.png')]
 VERDICTS = 'alert', 'label', 'verified', 'label_certified', 'region_certified', 'flagged'
 
 

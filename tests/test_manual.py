@@ -84,9 +84,8 @@ def run_python(code):
 @pytest.mark.parametrize(
     'page', [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
 )
-def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
+def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch, hasty):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / 'user'))
-    monkeypatch.setattr('mmpatchcert.det.train_head.MIN_STEPS', 20)
     for language, text in EXAMPLE.findall(page.read_text()):
         if language == 'python':
             run_python(text)

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     from mmpatchcert.engine.records import write_atomically, write_json
     from mmpatchcert.inferencer import Inferencer
 
-    photos, work_dir = Path(skimage.data.__file__).parent, Path(args.work_dir)
+    photos, work_dir = Path(skimage.data.data_dir), Path(args.work_dir)
 
     def shown(result: dict[str, Any], suffix: str) -> dict[str, Any]:
         result['image'] = Path(result['image']).name

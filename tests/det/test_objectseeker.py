@@ -248,7 +248,7 @@ def batching(monkeypatch):
 def test_batch_mates_change_no_bit_of_a_part(batching, head):
     detect_in = batching(ONE_STAGE[head])
     assert type(detect_in.detector.bbox_head).__name__ == head
-    image, scale = IMAGE.astype(np.float32), (0.5, 0.5)
+    image, scale = IMAGE.astype(np.float32), (0.3, 0.3)
     (batch,) = detect_in.batches(image, PARTS, scale)
 
     def first(parts, precision, hidden=None):

@@ -145,7 +145,7 @@ def test_each_preset_says_how_it_was_made_and_certifies_a_cat(name):
     assert cat.certify((0, 0, 451, 300))['anywhere'] and not grey.active.any()
 
 
-def test_fit_takes_a_presets_design_by_name(shapes, tmp_path):
+def test_fit_takes_a_presets_design_by_name(shapes, tmp_path, hasty):
     config = toys.write_shapes_config(tmp_path / 'shapes.py', shapes)
     plain = Config.fromfile(config)
     plain.model.backbone, plain.model.rule = {}, {}
