@@ -6,7 +6,10 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.search(r"__version__ = '(.+)'", (HERE / 'mmpatchcert/__init__.py').read_text())[1]
 # For its photographs. Only a release candidate has wheels for Python 3.15.
-SKIMAGE = ['scikit-image', 'scikit-image>=0.27.0rc1; python_version >= "3.15"']
+SKIMAGE = [
+    'scikit-image; python_version < "3.15"',
+    'scikit-image>=0.27.0rc1; python_version >= "3.15"',
+]
 
 setup(
     name='mmpatchcert',
