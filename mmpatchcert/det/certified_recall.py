@@ -23,8 +23,11 @@ from mmpatchcert.engine.metric import RecordMetric
 from mmpatchcert.engine.records import Record
 from mmpatchcert.errors import InputError
 from mmpatchcert.registry import METRICS
+from mmpatchcert.shims.voc_pool import score_in_threads
 
 PAPER_RECALLS = {'voc': 0.8, 'coco': 0.6}
+
+score_in_threads()
 
 
 def _held(verdicts: dict[str, bool]) -> list[str]:

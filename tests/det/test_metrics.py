@@ -4,6 +4,7 @@ from mmdet.evaluation import eval_map
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+import mmpatchcert.det.certified_recall  # noqa: F401  (for its shim)
 from mmpatchcert.det.matching import match
 from mmpatchcert.det.summary import summarise
 
@@ -77,7 +78,8 @@ def test_ap50_equals_pycocotools(seed):
     assert ap50(images, 'coco') == pytest.approx(scorer.stats[1])
 
 
-def test_ap50_equals_the_toolboxs_on_voc():
+def test_ap50_equals_the_toolboxs_on_voc(monkeypatch):
+    monkeypatch.delattr('multiprocessing.process.BaseProcess.start')  # a pool of them could hang
     images = list(random_images(0))
     found = [[np.c_[b, s][k == label] for label in range(2)] for _, b, s, k in images]
     truths = [
