@@ -96,7 +96,7 @@ guard(
     backbone=dict(type='mmpatchcert.BagNet', receptive_field=17, width=4, depths=(1, 1, 1, 1)),
     rule=dict(window=2, eps=1.5, min_points=5, zone=12),
 )
-objectness_recipe = dict(steps=60, batch_size=2, lr=0.02)
+objectness_recipe = dict(steps=90, batch_size=2, lr=0.02)
 """)
     return path
 

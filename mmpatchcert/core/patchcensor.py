@@ -31,6 +31,8 @@ class Tally:
 def _likeliest(shape: tuple[int, int], leads: Tensor, count: int) -> Tensor:
     """The next masks to try, given the leads so far (NaN where unknown). The order only saves time:
     first a spread over the image, then the neighbours of the weakest votes."""
+    if count >= len(leads):
+        return torch.arange(len(leads))
     places = torch.cartesian_prod(*((torch.arange(side) + 0.5) / side for side in shape))
     cast = ~leads.isnan()
     if cast.any():

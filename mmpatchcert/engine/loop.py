@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import math
+import pickle
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -29,6 +30,7 @@ from mmpatchcert.errors import InputError
 from mmpatchcert.registry import LOOPS
 
 _FOR_CERTIFYING = 'evidence', 'candidates', 'variants'  # large, or bound to the model
+WITHOUT_WORKERS = {'cpu'}  # where they would only compete with the network
 
 
 class _Images(torch.utils.data.Dataset):
@@ -136,14 +138,19 @@ class CertificationLoop(TestLoop):
                     'certificate is about one fixed view, so take the random transform out.'
                 )
 
-    def _predictions(self, indices: Sequence[int]) -> Iterator[tuple[dict[str, Any], Any]]:
-        on_cpu = self.model.data_preprocessor.device.type == 'cpu'  # where workers only compete
-        workers = 0 if on_cpu else self.dataloader.num_workers
+    def _batches(self, indices: Sequence[int]) -> Iterator[list[tuple[dict[str, Any], Any]]]:
+        """They leave a worker as bytes. Tensors would go through shared memory, and where that is
+        full, as it soon is in a container, the loader waits for ever."""
+        alone = self.model.data_preprocessor.device.type in WITHOUT_WORKERS
+        workers = 0 if alone else self.dataloader.num_workers
         loader = DataLoader(
             _Images(self.dataset), self.model.images_at_once, sampler=indices,
-            num_workers=workers, collate_fn=list,
+            num_workers=workers, collate_fn=pickle.dumps if workers else list,
         )  # fmt: skip
-        for step, loaded in enumerate(loader):
+        return map(pickle.loads if workers else list, loader)
+
+    def _predictions(self, indices: Sequence[int]) -> Iterator[tuple[dict[str, Any], Any]]:
+        for step, loaded in enumerate(self._batches(indices)):
             sound = list(takewhile(lambda item: not isinstance(item[1], InputError), loaded))
             if sound:
                 entries, packed = zip(*sound)

@@ -25,13 +25,14 @@ def _join(launcher: str) -> None:
     """MMEngine's launchers all select a CUDA device. Evaluation exchanges no tensors, so gloo serves
     everywhere, and its wait can be long enough for one process to finish far behind the others."""
     rank, size, local = (int(os.environ[name]) for name in _VARIABLES[launcher])
-    os.environ['LOCAL_RANK'] = str(local)
+    if torch.cuda.is_available():
+        local %= torch.cuda.device_count()  # processes may share a GPU, or each see only its own
+        torch.cuda.set_device(local)
+    os.environ['LOCAL_RANK'] = str(local)  # MMEngine takes it for the number of the GPU
     os.environ.setdefault('MASTER_PORT', '29500')
     if launcher == 'slurm' and 'MASTER_ADDR' not in os.environ:
         hosts = ['scontrol', 'show', 'hostnames', os.environ['SLURM_NODELIST']]
         os.environ['MASTER_ADDR'] = subprocess.check_output(hosts, text=True).split()[0]
-    if torch.cuda.is_available():
-        torch.cuda.set_device(local % torch.cuda.device_count())
     torch.distributed.init_process_group(
         'gloo', rank=rank, world_size=size, timeout=timedelta(days=7)
     )

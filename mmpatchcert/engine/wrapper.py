@@ -180,7 +180,7 @@ class GuardedModel(BaseModel):
         start = time.perf_counter()
         yield
         if self.data_preprocessor.device.type == 'cuda':
-            torch.cuda.synchronize()
+            torch.cuda.synchronize(self.data_preprocessor.device)
         seconds[name] = time.perf_counter() - start
 
     def predict_one(self, data: dict[str, Any]) -> Any:

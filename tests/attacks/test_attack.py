@@ -36,9 +36,9 @@ class Squeamish(BaseModel):
             )
         score = (9 - (green / 10).flatten().logsumexp(0) / 2 + 5).sigmoid().pow(8)
         data_samples[0].pred_instances = InstanceData(
-            bboxes=torch.tensor(boxes).float().view(-1, 4),
+            bboxes=torch.tensor(boxes).to(score).view(-1, 4),
             scores=score.expand(len(boxes)),
-            labels=torch.zeros(len(boxes), dtype=torch.long),
+            labels=score.new_zeros(len(boxes), dtype=torch.long),
         )
         return data_samples
 

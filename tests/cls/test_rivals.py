@@ -93,7 +93,7 @@ def test_patchguard_needs_footprints_and_loads_a_published_bagnet(colours, tmp_p
     guard(config, 'patchguard')
     model = ImageModel(config).model
     model.load_state_dict(published)
-    assert torch.equal(model.base.fc.weight, published['fc.weight'])
+    assert torch.equal(model.base.fc.weight.cpu(), published['fc.weight'])
 
 
 @pytest.mark.parametrize('defense', ['patchcensor', 'smoothing'])
@@ -114,7 +114,7 @@ def test_a_tiled_network_loads_a_timm_checkpoint_and_classifies_each_tile(colour
     )
     assert 'label_certified' in model(colours.parent / 'test/red/0.png')[0]
     image = torch.randn(1, 3, 64, 50)
-    local = model.model.base.local_logits(image)
+    local = model.model.base.cpu().local_logits(image)
     assert local.shape == (1, 1, 2, 4, 4)
     assert torch.allclose(local[0, 0, :, 1, 2], network(image[..., 16:32, 32:48])[0], atol=1e-4)
 

@@ -28,6 +28,12 @@ def test_a_verified_image_was_asked_of_every_mask_once(chunk):
     assert sorted(asked) == list(range(144))
 
 
+def test_masks_that_fit_one_chunk_take_one_pass():
+    passes, logits = [], agreeing()
+    tally(1, MASKS, [Arithmetic(lambda masks: passes.append(masks) or logits[masks], 1e-3)], 144)
+    assert len(passes) == 1
+
+
 @pytest.mark.parametrize(
     'vote', [[9, 0, 0], [0, torch.nan, 0], [0, torch.inf, 0], [0, 5, 5 - 1e-4]]
 )

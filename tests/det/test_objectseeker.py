@@ -140,12 +140,13 @@ class Preactivated(torch.nn.Module):
 @torch.no_grad()
 def test_the_rounded_detector_has_the_same_features(plain, preactivated, precision, least, most):  # noqa: F811
     detector = Inferencer(*plain, defense='objectseeker').model.base
+    device = detector.data_preprocessor.device
     if preactivated:
-        detector.backbone = Preactivated().eval()
+        detector.backbone = Preactivated().eval().to(device)
     for layer in detector.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.running_mean.normal_(0, 0.5), layer.weight.uniform_(0.5, 2)
-    images = torch.randn(1, 3, 64, 96)
+    images = torch.randn(1, 3, 64, 96, device=device)
     exact = detector.backbone(images)
     for quick, features in zip(rounded(detector, precision).backbone(images), exact, strict=True):
         assert least <= (quick - features).norm() / features.norm() < most

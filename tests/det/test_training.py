@@ -64,7 +64,7 @@ def test_the_authors_checkpoint_loads(tmp_path):
         ImageModel(config).model.prepare()
     config.model.objectness = str(tmp_path / 'a.pth')
     model = ImageModel(config).model
-    assert torch.equal(model.predictor.head.fc.weight, weights['fc.weight'])
+    assert torch.equal(model.predictor.head.fc.weight.cpu(), weights['fc.weight'])
     assert (model.rule.threshold, model.rule.aggregation.mask) == (10, (8, 8))
 
 

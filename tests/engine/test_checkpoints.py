@@ -28,9 +28,9 @@ def test_pickled_objects_are_refused_and_never_run(tmp_path, zipped):
 
 
 def test_a_checkpoint_of_mmengines_runner_loads(trained):
-    saved = read_checkpoint(str(trained.with_name('iter_60.pth')))
+    saved = read_checkpoint(str(trained.with_name('iter_90.pth')))
     assert (
-        saved['meta']['iter'] == 60 and saved['message_hub']['log_scalars']['train/loss'].mean() > 0
+        saved['meta']['iter'] == 90 and saved['message_hub']['log_scalars']['train/loss'].mean() > 0
     )
 
 

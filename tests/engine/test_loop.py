@@ -10,10 +10,13 @@ from pathlib import Path
 
 import mmdet
 import pytest
+import torch
 from mmcv.transforms import BaseTransform
 from mmengine.config import Config
+from mmengine.logging.logger import _get_device_id
 from mmengine.registry import TRANSFORMS
 
+from mmpatchcert.engine.runner import _join
 from tests import toys
 
 MANY = '--ann-file', 'train.txt', '--limit', 39
@@ -90,6 +93,23 @@ def test_the_batch_size_changes_nothing(trained, unbroken, tmp_path):
     assert outcome(tmp_path) == outcome(unbroken)
 
 
+def test_workers_change_nothing_and_need_no_shared_memory(trained, unbroken, tmp_path, monkeypatch):
+    def share(storage):
+        (tmp_path / f'shared-{os.getpid()}').touch()
+        return shared(storage)
+
+    def check(name):
+        (tmp_path / f'read-{os.getpid()}').touch()
+
+    shared = torch.UntypedStorage._share_fd_cpu_
+    monkeypatch.setattr(torch.UntypedStorage, '_share_fd_cpu_', share)
+    monkeypatch.setattr('mmpatchcert.engine.loop.check_image', check)
+    monkeypatch.setattr('mmpatchcert.engine.loop.WITHOUT_WORKERS', set())
+    toys.evaluate(trained, tmp_path, *MANY, '--cfg-options', 'test_dataloader.num_workers=2')
+    assert outcome(tmp_path) == outcome(unbroken)
+    assert len(list(tmp_path.glob('read-*'))) == 3 and not list(tmp_path.glob('shared-*'))
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(('127.0.0.1', 0))
@@ -105,6 +125,18 @@ def test_two_processes_share_an_odd_number_of_images(trained, unbroken, tmp_path
     )
     assert outcome(tmp_path)[0] == outcome(unbroken)[0]
     assert [path.name for path in tmp_path.glob('records*')] == ['records.jsonl']
+
+
+def test_a_task_that_sees_one_gpu_takes_that_one(monkeypatch):
+    chosen = []
+    task = dict(SLURM_PROCID='3', SLURM_NTASKS='4', SLURM_LOCALID='3', MASTER_ADDR='127.0.0.1')
+    monkeypatch.setattr(os, 'environ', {**task, 'CUDA_VISIBLE_DEVICES': '5'})
+    monkeypatch.setattr(torch.cuda, 'is_available', lambda: True)
+    monkeypatch.setattr(torch.cuda, 'device_count', lambda: 1)
+    monkeypatch.setattr(torch.cuda, 'set_device', chosen.append)
+    monkeypatch.setattr(torch.distributed, 'init_process_group', lambda *_, **__: None)
+    _join('slurm')
+    assert chosen == [0] and _get_device_id() == 5
 
 
 def test_two_slurm_tasks_do_too(trained, unbroken, tmp_path):
