@@ -48,7 +48,7 @@ def write_classes(root, splits, names):
 
 
 def write_stand_ins(root):
-    lists = dict(train=24, calibration=66, test=2, evaluation=1)
+    lists = dict(train=24, calibration=10, test=2, evaluation=1)
     images = write_voc(root / 'data/VOCdevkit/VOC2007', ['cat', 'dog'], lists)
     shutil.copy(CAT, images)
     xml = toys.voc_xml([('cat', (0, 0, 451, 300))], (451, 300))

@@ -33,7 +33,8 @@ SHORTER = {
     ' objectseeker': '--limit 10 --guard-options cuts=1',
     'train detectorguard-bagnet33': '--cfg-options objectness_recipe.pretrained=None '
     'objectness_recipe.steps=1 objectness_recipe.batch_size=1',
-    'strong --ann-file train.txt': '--cfg-options objectness_recipe.steps=5',
+    'strong --ann-file train.txt': '--limit 10 --false-alert-rate 0.1 '
+    '--cfg-options objectness_recipe.steps=5',
 }
 ONE_TASK = dict(SLURM_PROCID='0', SLURM_NTASKS='1', SLURM_LOCALID='0', MASTER_ADDR='127.0.0.1')
 

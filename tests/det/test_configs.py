@@ -46,6 +46,7 @@ def outcome(path):
     return 'guarded'
 
 
+@pytest.mark.zoo
 def test_every_detector_of_the_toolbox_is_guarded_or_refused_with_the_reason():
     paths = [
         path

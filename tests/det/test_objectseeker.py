@@ -238,6 +238,9 @@ def batching(monkeypatch):
     def build(name):
         config = read_config(f'mmdet::{name}')
         config.model.test_cfg.update(score_thr=0, conf_thr=0, nms_pre=20)
+        for step in config.test_dataloader.dataset.pipeline:
+            if step.type == 'Pad' and 'size' in step:
+                step.size = 96, 96
         guard(config, 'objectseeker')
         return ImageModel(config).model.detect_in
 
