@@ -18,7 +18,7 @@ PAPERS = {
 }
 INTRODUCTION = """\
 Generated from the entries in `leaderboard/`, each named after its config. Figures are in percent, with 95%
-intervals. Seconds are for one image without certification, on one core of a busy, shared AMD EPYC, so they
+intervals. Seconds are for one image without certification, on one or two cores of shared AMD EPYCs, so they
 are rough. [Results](results.md#speed) has side-by-side timings."""
 
 

@@ -19,7 +19,7 @@ Models:
     Dataset: VOC2007 val
     Metrics:
       certified_recall: 28.7
-      certified_recall_far: 48.5
+      certified_recall_far: 48.1
       certified_recall_close: 32.5
       certified_recall_over: 28.7
       ap50_base: 83.5
