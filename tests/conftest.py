@@ -53,3 +53,10 @@ def trained(tmp_path_factory, shapes):
 def colours(tmp_path_factory):
     """The config of a small ViT, with its checkpoint and class folders of coloured noise."""
     return toys.write_colours(tmp_path_factory.mktemp('colours'))
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

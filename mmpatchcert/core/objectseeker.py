@@ -29,14 +29,21 @@ def _edges(pixels: int, cuts: int) -> list[int]:
     return sorted({round(number * pixels / (cuts + 1)) for number in range(cuts + 2)})
 
 
-def kept_parts(size: tuple[int, int], cuts: int) -> list[list[int]]:
-    """The box that each mask leaves in sight."""
+def growing_parts(size: tuple[int, int], cuts: int) -> list[list[list[int]]]:
+    """The box that each mask leaves in sight. Each side of the image has a series, in which every box
+    holds those before it."""
     height, width = size
     ys, xs = (_edges(pixels, cuts)[1:-1] for pixels in size)
     return [
-        *(part for x in xs for part in ([0, 0, x, height], [x, 0, width, height])),
-        *(part for y in ys for part in ([0, 0, width, y], [0, y, width, height])),
+        [[0, 0, x, height] for x in xs],
+        [[x, 0, width, height] for x in reversed(xs)],
+        [[0, 0, width, y] for y in ys],
+        [[0, y, width, height] for y in reversed(ys)],
     ]
+
+
+def kept_parts(size: tuple[int, int], cuts: int) -> list[list[int]]:
+    return [part for series in growing_parts(size, cuts) for part in series]
 
 
 def _areas(boxes: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from mmpatchcert.det.parts import PartDetector
 from mmpatchcert.det.wrapper import GuardedDetector, with_boxes
 from mmpatchcert.errors import InputError, check_whole
 from mmpatchcert.nn.frame import INPUT_SIZE, input_size
+from mmpatchcert.nn.lanes import in_lanes
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
 from mmpatchcert.registry import MODELS
 
@@ -71,7 +73,7 @@ class ObjectSeeker(GuardedDetector):
         return resolve_precision(self.precision, self.data_preprocessor.device)
 
     def _behind(
-        self, image: np.ndarray, parts: Tensor, scale: Sequence[float]
+        self, detect_in: PartDetector, image: np.ndarray, parts: Tensor, scale: Sequence[float]
     ) -> Iterator[InstanceData]:
         """The confident boxes in a batch of parts, which are ``sure`` if they clear the margin too.
 
@@ -81,7 +83,7 @@ class ObjectSeeker(GuardedDetector):
         threshold = torch.tensor(self.masked_thr, dtype=torch.float64).logit()
         wanted = firm = torch.arange(len(parts))
         for precision in (self.arithmetic, 'float32'):
-            found, margin = self.detect_in(image, parts, scale, precision), MARGINS[precision]
+            found, margin = detect_in(image, parts, scale, precision), MARGINS[precision]
             lead = found.scores.double().logit(1e-12) - threshold
             found.sure, found.kept = (
                 (lead > margin) & torch.isin(found.part, firm),
@@ -95,16 +97,21 @@ class ObjectSeeker(GuardedDetector):
 
     def defend(self, image: np.ndarray, output: Any) -> None:
         size, scale = (image.shape[0], image.shape[1]), output.get('scale_factor', (1, 1))
-        parts = torch.tensor(objectseeker.kept_parts(size, self.cuts)).view(-1, 4)
         corners, numbers = torch.zeros(0, 4, dtype=torch.long), torch.zeros(0, dtype=torch.long)
         none = InstanceData(
             bboxes=corners.float(), scores=numbers.float(), labels=numbers,
             part=numbers, sure=numbers.bool(), kept=corners,
         )  # fmt: skip
-        batches = self.detect_in.batches(image, parts, scale) if len(parts) else ()
+
+        def search(parts: list[list[int]]) -> list[InstanceData]:
+            detect_in = self.detect_in.series()
+            batches = detect_in.batches(image, torch.tensor(parts), scale)
+            return [boxes for b in batches for boxes in self._behind(detect_in, image, b, scale)]
+
+        series = filter(None, objectseeker.growing_parts(size, self.cuts))
         with stated_precision(self.data_preprocessor.device):
-            found = [boxes for batch in batches for boxes in self._behind(image, batch, scale)]
-        masked = InstanceData.cat([none, *found])
+            found = in_lanes(search, series, self.detect_in.lanes(self.arithmetic))
+        masked = InstanceData.cat([none, *chain(*found)])
         returned = self.confident(output.base_instances)
         missed = masked[objectseeker.unheld(masked.bboxes, returned.bboxes.cpu())]
         boxes, best = objectseeker.merge(missed.bboxes, missed.scores)

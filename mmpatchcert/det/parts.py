@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import mmcv
@@ -14,10 +15,11 @@ from mmengine.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmpatchcert.det.rounded import rounded
+from mmpatchcert.det.rounded import remembering, rounded
 from mmpatchcert.det.wrapper import finite
 from mmpatchcert.engine.configs import type_name
 from mmpatchcert.errors import InputError
+from mmpatchcert.nn.lanes import lanes_for
 
 BATCH_PIXELS = {'cuda': 2**23}  # a CPU gains nothing from a batch
 LARGEST_BATCH = 32  # that mmcv's deformable convolutions take at any size
@@ -59,13 +61,30 @@ class PartDetector:
             )
         self.mode = mode
         self.detector = detector
-        self.copies: dict[str, Any] = {}
+        self.quick: Callable[[str], Any] = cache(partial(rounded, detector))
         done = 'Load', 'Inferencer', 'KeepSource'
         rest = [
             s for s in pipeline if not (type_name(s).startswith(done) or 'Resize' in type_name(s))
         ]
         with TRANSFORMS.switch_scope_and_registry('mmdet'):
             self.transform = Compose(copy.deepcopy(rest))
+
+    def series(self) -> PartDetector:
+        """A copy for parts of one image that each hold all those before them. It reuses its work on the
+        earlier ones, which saw no pixel that the later ones hide."""
+        twin = copy.copy(self)
+        if self.mode == 'blank':
+            twin.quick = cache(lambda precision: remembering(self.quick(precision)))
+        return twin
+
+    def lanes(self, precision: str) -> int:
+        """How many ``series`` may run at once. Threads share the layers, so these must be known to keep
+        no state; and the copies are made here, before the threads could race to make them."""
+        if self.mode != 'blank' or not _keeps_images_apart(self.detector):
+            return 1
+        copies = map(self.quick, (precision, 'float32'))
+        known = all(remembering(quick) is not quick for quick in copies)
+        return lanes_for(torch.empty(0)) if known else 1
 
     def batches(self, image: np.ndarray, parts: Tensor, scale: Sequence[float]) -> Sequence[Tensor]:
         """The parts that may run together: they need no padding, and cannot affect one another."""
@@ -96,9 +115,7 @@ class PartDetector:
         pipeline multiplies the whole image's width and height by."""
         packed = [self._pack(image, part, scale) for part in parts.tolist()]
         inputs = torch.stack([one['inputs'] for one in packed])
-        if precision not in self.copies:
-            self.copies[precision] = rounded(self.detector, precision)
-        outputs = self.copies[precision].test_step({
+        outputs = self.quick(precision).test_step({
             'inputs': list(inputs.to(self.detector.data_preprocessor.device)),
             'data_samples': [one['data_samples'] for one in packed],
         })  # fmt: skip

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from mmcv.cnn import Linear, fuse_conv_bn
 from torch import Tensor, nn
 
+from mmpatchcert.det.resnets import local_stages
+from mmpatchcert.nn.incremental import Incremental
 from mmpatchcert.nn.precision import DTYPES, FrozenLinear, computing_in, frozen_convolution
 
 TRANSFORMER = 'encoder', 'decoder'
@@ -31,17 +33,17 @@ def _folded(backbone: nn.Module, device: torch.device) -> nn.Module:
 
 
 class _Backbone(nn.Module):
-    def __init__(self, backbone: nn.Module, device: torch.device, precision: str) -> None:
+    def __init__(self, network: Callable[[Tensor], Sequence[Tensor]], precision: str) -> None:
         super().__init__()
-        self.backbone, self.precision = _folded(backbone, device), precision
-        for layer in self.backbone.modules():
-            if type(layer) is nn.Conv2d:
-                layer.forward = frozen_convolution(layer, DTYPES[precision])  # type: ignore[method-assign,assignment]
+        self.network, self.precision = network, precision
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         with computing_in(self.precision, images.device):
-            maps = self.backbone(images.contiguous(memory_format=torch.channels_last))
-        return tuple(features.float().contiguous() for features in maps)
+            maps = self.network(images.contiguous(memory_format=torch.channels_last))
+        return tuple(
+            features.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+            for features in maps
+        )
 
 
 def _product(layer: nn.Linear, precision: str) -> Callable[[Tensor], Tensor]:
@@ -49,20 +51,42 @@ def _product(layer: nn.Linear, precision: str) -> Callable[[Tensor], Tensor]:
     return lambda x: frozen(x).float()
 
 
+def _sharing_layers(detector: Any) -> Any:
+    twin = copy.copy(detector)
+    twin._modules = dict(detector._modules)
+    return twin
+
+
 def rounded(detector: Any, precision: str) -> Any:
     """The backbone and a transformer's feed-forward layers compute in ``precision``. Attention and the
     heads stay in float32, since they place the boxes."""
-    quick, layers = copy.copy(detector), dict(detector._modules)
-    quick._modules = layers
+    quick = _sharing_layers(detector)
+    layers = quick._modules
     if 'backbone' in layers and not any(  # mmcv's own operators need float32
         type(layer).__module__.startswith('mmcv.ops') for layer in detector.backbone.modules()
     ):
-        layers['backbone'] = _Backbone(
-            detector.backbone, detector.data_preprocessor.device, precision
-        )
+        backbone = _folded(detector.backbone, detector.data_preprocessor.device)
+        for layer in backbone.modules():
+            if type(layer) is nn.Conv2d:
+                layer.forward = frozen_convolution(layer, DTYPES[precision])  # type: ignore[method-assign,assignment]
+        layers['backbone'] = _Backbone(backbone, precision)
     for part in layers.keys() & TRANSFORMER:
         layers[part] = copy.deepcopy(layers[part])
         for name, layer in layers[part].named_modules():
             if type(layer) in (nn.Linear, Linear) and FEED_FORWARD in name:
                 layer.forward = _product(layer, precision)
     return quick
+
+
+def remembering(quick: Any) -> Any:
+    """A ``rounded`` detector whose backbone reuses its work on the last input, if it is a plain ResNet
+    on a CPU. A GPU gains more from a batch."""
+    backbone = getattr(quick, 'backbone', None)
+    if not isinstance(backbone, _Backbone) or quick.data_preprocessor.device.type != 'cpu':
+        return quick
+    if not (local := local_stages(backbone.network)):
+        return quick
+    stages, outputs = local
+    twin, run = _sharing_layers(quick), Incremental(stages)
+    twin.backbone = _Backbone(lambda x: [*map(run(x).__getitem__, outputs)], backbone.precision)
+    return twin

@@ -212,7 +212,9 @@ def test_a_close_score_changes_the_precision_of_no_batch_mate(seeker, monkeypatc
     scores = {'bfloat16': [0.9, 0.69, 0.5, 0.705], 'float32': [0.1, 0.8, 0.9, 0.6]}
     script(monkeypatch, lambda number, precision: scores[precision][number])
     model = Inferencer(seeker, masked_thr=0.7, precision='bfloat16').model
-    found = InstanceData.cat(list(model._behind(IMAGE, torch.arange(16).view(4, 4), (1, 1))))
+    found = InstanceData.cat(
+        list(model._behind(model.detect_in, IMAGE, torch.arange(16).view(4, 4), (1, 1)))
+    )
     assert found.scores.tolist() == pytest.approx([0.9, 0.705, 0.8])
     assert found.kept[:, 0].tolist() == [0, 12, 4]
 

@@ -8,13 +8,6 @@ from mmpatchcert.nn.lanes import in_lanes, lanes_for
 from mmpatchcert.nn.tiled_vit import TiledViT
 
 
-@pytest.fixture
-def threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def test_lanes_share_the_threads_and_leave_the_callers_alone(threads):
     threads(4)
     assert in_lanes(lambda n: (n, torch.get_num_threads()), range(3), 2) == [(0, 2), (1, 2), (2, 2)]
