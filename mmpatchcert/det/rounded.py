@@ -1,4 +1,4 @@
-"""A quicker copy of a detector, whose costly layers are folded, laid out once and, in bfloat16, rounded."""
+"""A quicker copy of a detector, whose costly layers are folded and, in bfloat16, rounded."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import torch
@@ -121,22 +121,8 @@ class FrozenLinear:
 
 
 def frozen_convolution(layer: torch.nn.Conv2d, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
-    """``layer`` for inference in ``dtype``, with its weights converted and laid out once."""
+    """``layer`` for inference in ``dtype``, with its weights converted once. They are not laid out for
+    oneDNN: its layout depends on the input's size, and changing it can cost more than ten passes."""
     weight = layer.weight.data.to(dtype).contiguous(memory_format=torch.channels_last)
     bias = None if layer.bias is None else layer.bias.data.to(dtype)
-    shape = layer.padding, layer.stride, layer.dilation, layer.groups
-    usual = layer.padding_mode == 'zeros' and not isinstance(layer.padding, str)
-    onednn = usual and weight.is_cpu and _onednn_wins(dtype)
-
-    @lru_cache(1)
-    def laid_out(size: torch.Size) -> Tensor:
-        return torch.ops.mkldnn._reorder_convolution_weight(weight, *shape, size)
-
-    def convolve(x: Tensor) -> Tensor:
-        if x.requires_grad or not onednn:
-            return layer._conv_forward(x.to(dtype), weight, bias)
-        return torch.ops.mkldnn._convolution_pointwise(
-            x.to(dtype), laid_out(x.shape), bias, *shape, 'none', [], ''
-        )
-
-    return convolve
+    return lambda x: layer._conv_forward(x.to(dtype), weight, bias)
