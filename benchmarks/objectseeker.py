@@ -42,7 +42,7 @@ if __name__ == '__main__':
     }
     plain = runs['plain loop'].model
     plain.prepare()
-    plain.detect_in.quick = lambda _: plain.base
+    plain.detect_in.copies['float32'] = plain.base
     totals = {name: Counter() for name in runs}
     with torch.no_grad():
         for index in range(args.limit):  # in turns, so that a busy host slows both alike

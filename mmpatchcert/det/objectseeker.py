@@ -16,7 +16,6 @@ from mmpatchcert.det.parts import PartDetector
 from mmpatchcert.det.wrapper import GuardedDetector, with_boxes
 from mmpatchcert.errors import InputError, check_whole
 from mmpatchcert.nn.frame import INPUT_SIZE, input_size
-from mmpatchcert.nn.lanes import in_lanes
 from mmpatchcert.nn.precision import resolve_precision, stated_precision
 from mmpatchcert.registry import MODELS
 
@@ -103,14 +102,13 @@ class ObjectSeeker(GuardedDetector):
             part=numbers, sure=numbers.bool(), kept=corners,
         )  # fmt: skip
 
-        def search(parts: list[list[int]]) -> list[InstanceData]:
-            detect_in = self.detect_in.series()
-            batches = detect_in.batches(image, torch.tensor(parts), scale)
+        def search(detect_in: PartDetector, parts: Tensor) -> list[InstanceData]:
+            batches = detect_in.batches(image, parts, scale)
             return [boxes for b in batches for boxes in self._behind(detect_in, image, b, scale)]
 
-        series = filter(None, objectseeker.growing_parts(size, self.cuts))
+        series = map(torch.tensor, filter(None, objectseeker.growing_parts(size, self.cuts)))
         with stated_precision(self.data_preprocessor.device):
-            found = in_lanes(search, series, self.detect_in.lanes(self.arithmetic))
+            found = self.detect_in.each_series(search, series, self.arithmetic)
         masked = InstanceData.cat([none, *chain(*found)])
         returned = self.confident(output.base_instances)
         missed = masked[objectseeker.unheld(masked.bboxes, returned.bboxes.cpu())]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import mmcv
@@ -19,7 +18,7 @@ from mmpatchcert.det.rounded import remembering, rounded
 from mmpatchcert.det.wrapper import finite
 from mmpatchcert.engine.configs import type_name
 from mmpatchcert.errors import InputError
-from mmpatchcert.nn.lanes import lanes_for
+from mmpatchcert.nn.lanes import Result, in_lanes, lanes_for
 
 BATCH_PIXELS = {'cuda': 2**23}  # a CPU gains nothing from a batch
 LARGEST_BATCH = 32  # that mmcv's deformable convolutions take at any size
@@ -33,11 +32,21 @@ BATCHED_HEADS = (
 FIELDS = 'bboxes', 'scores', 'labels'
 
 
+def _from_libraries(thing: object) -> bool:
+    return type(thing).__module__.partition('.')[0] in LIBRARIES
+
+
+def _with_own_layers(detector: torch.nn.Module) -> torch.nn.Module:
+    """A copy that shares only the weights, since some layers change their settings while they run."""
+    weights = *detector.parameters(), *detector.buffers()
+    return copy.deepcopy(detector, {id(tensor): tensor for tensor in weights})
+
+
 def _keeps_images_apart(detector: torch.nn.Module) -> bool:
     """The libraries' layers do in evaluation, unless they normalise by the batch. Others are unknown."""
     head = getattr(detector, 'bbox_head', None)
     return type(head).__name__ in BATCHED_HEADS and all(
-        type(layer).__module__.partition('.')[0] in LIBRARIES
+        _from_libraries(layer)
         and not layer.training
         and getattr(layer, 'track_running_stats', True)
         for layer in detector.modules()
@@ -61,7 +70,7 @@ class PartDetector:
             )
         self.mode = mode
         self.detector = detector
-        self.quick: Callable[[str], Any] = cache(partial(rounded, detector))
+        self.copies: dict[str, Any] = {}
         done = 'Load', 'Inferencer', 'KeepSource'
         rest = [
             s for s in pipeline if not (type_name(s).startswith(done) or 'Resize' in type_name(s))
@@ -69,22 +78,36 @@ class PartDetector:
         with TRANSFORMS.switch_scope_and_registry('mmdet'):
             self.transform = Compose(copy.deepcopy(rest))
 
-    def series(self) -> PartDetector:
-        """A copy for parts of one image that each hold all those before them. It reuses its work on the
-        earlier ones, which saw no pixel that the later ones hide."""
-        twin = copy.copy(self)
-        if self.mode == 'blank':
-            twin.quick = cache(lambda precision: remembering(self.quick(precision)))
-        return twin
+    def quick(self, precision: str) -> Any:
+        if precision not in self.copies:
+            self.copies[precision] = rounded(self.detector, precision)
+        return self.copies[precision]
 
-    def lanes(self, precision: str) -> int:
-        """How many ``series`` may run at once. Threads share the layers, so these must be known to keep
-        no state; and the copies are made here, before the threads could race to make them."""
-        if self.mode != 'blank' or not _keeps_images_apart(self.detector):
-            return 1
-        copies = map(self.quick, (precision, 'float32'))
-        known = all(remembering(quick) is not quick for quick in copies)
-        return lanes_for(torch.empty(0)) if known else 1
+    def each_series(
+        self,
+        work: Callable[[PartDetector, Tensor], Result],
+        series: Iterable[Tensor],
+        precision: str,
+    ) -> list[Result]:
+        """Do ``work`` on each series of parts, with a copy of this object that reuses features from one
+        part to the next. Each part must hold those before it, so that they saw no pixel that it hides."""
+        if self.mode != 'blank':
+            return [work(self, parts) for parts in series]
+        copies = {name: self.quick(name) for name in (precision, 'float32')}
+        steps = self.transform.transforms
+        known = _keeps_images_apart(self.detector) and all(map(_from_libraries, steps))
+        reusing = remembering(copies[precision]) is not copies[precision]
+        lanes = lanes_for(torch.empty(0)) if known and reusing else 1
+
+        def run(parts: Tensor) -> Result:
+            twin = copy.copy(self)
+            twin.copies = {
+                name: remembering(quick if lanes == 1 else _with_own_layers(quick))
+                for name, quick in copies.items()
+            }
+            return work(twin, parts)
+
+        return in_lanes(run, series, lanes)
 
     def batches(self, image: np.ndarray, parts: Tensor, scale: Sequence[float]) -> Sequence[Tensor]:
         """The parts that may run together: they need no padding, and cannot affect one another."""

@@ -18,16 +18,20 @@ LOCAL = (
 )  # fmt: skip
 
 
+def _is_local(layer: nn.Module) -> bool:
+    return type(layer) in LOCAL and getattr(layer, 'padding_mode', 'zeros') == 'zeros'
+
+
 def local_stages(backbone: Any) -> tuple[list[Stage], list[int]] | None:
     """The stem and the blocks of a backbone whose BatchNorms are folded, and which of them give its
     outputs. ``None`` for any other network."""
-    if type(backbone) not in NETWORKS or any(type(m) not in LOCAL for m in backbone.modules()):
+    if type(backbone) not in NETWORKS or not all(map(_is_local, backbone.modules())):
         return None
     first = backbone.stem if backbone.deep_stem else (backbone.conv1, backbone.relu)
     stem = nn.Sequential(*first, backbone.maxpool)
     stages, outputs = [Stage.of(stem, stem)], []
     for number, name in enumerate(backbone.res_layers):
-        # A block's children leave out the layers of its shortcut, which reach no further.
+        # A block's children leave out the layers of its shortcut.
         stages += [Stage.of(block, block.children()) for block in getattr(backbone, name)]
         if number in backbone.out_indices:
             outputs.append(len(stages) - 1)

@@ -24,13 +24,14 @@ class Stage:
 
     @classmethod
     def of(cls, layers: nn.Module, path: Iterable[Any]) -> Stage:
-        """``path`` holds the layers on the furthest-reaching way through, with centred windows."""
+        """``path`` holds the layers on the furthest-reaching way through, with centred windows. A
+        shortcut may pool each ``stride`` inputs."""
         stride, reach = 1, 0
         for layer in path:
             if isinstance(layer, nn.Conv2d | nn.MaxPool2d):
                 reach += _largest(layer.kernel_size) // 2 * _largest(layer.dilation) * stride
                 stride *= _largest(layer.stride)
-        return cls(layers, stride, reach)
+        return cls(layers, stride, max(reach, stride - 1))
 
     def affected(self, changed: slice, outputs: int) -> slice:
         start = max(-((self.reach - changed.start) // self.stride), 0)

@@ -1,6 +1,7 @@
 """ObjectSeeker's parts reuse a ResNet's features of the parts that they hold."""
 
 from collections import defaultdict
+from threading import get_ident
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,7 +35,7 @@ def quick(network, **settings):
         (ResNet, dict(depth=18)),
         (ResNet, dict(out_indices=(1, 3))),
         (ResNet, dict(style='caffe', strides=(1, 2, 2, 1), dilations=(1, 1, 1, 2))),
-        (ResNetV1d, {}),
+        (ResNetV1d, dict(strides=(1, 4, 2, 1))),
         (ResNeXt, dict(groups=2, base_width=4)),
     ],
 )
@@ -74,6 +75,7 @@ def test_a_strip_costs_a_fraction_of_the_work():
             ResNet,
             dict(plugins=[dict(cfg=dict(type='ContextBlock', ratio=1), position='after_conv3')]),
         ),
+        (ResNet, dict(conv_cfg=dict(type='Conv2d', padding_mode='circular'))),
         (Res2Net, dict(base_width=8)),
     ],
 )
@@ -99,12 +101,13 @@ def test_a_patch_changes_no_bit_of_the_parts_that_hide_it(
     torch.save(ImageModel(config, 'cpu').model.base.state_dict(), tmp_path / 'random.pth')
     config.model.checkpoint = str(tmp_path / 'random.pth')
     guarded, detect, runs = ImageModel(config, 'cpu'), PartDetector.__call__, []
-    shown = defaultdict(list)  # to each copy that remembers
+    shown, lanes = defaultdict(list), set()  # the parts shown to each copy; the threads
 
     def recording(self, image, parts, scale, arithmetic):
         found = detect(self, image, parts, scale, arithmetic)
         runs[-1][(*parts[0].tolist(), arithmetic)] = found.bboxes.tolist(), found.scores.tolist()
         shown[self.quick(arithmetic)].append(parts)
+        lanes.add(get_ident())
         return found
 
     monkeypatch.setattr(PartDetector, '__call__', recording)
@@ -119,5 +122,5 @@ def test_a_patch_changes_no_bit_of_the_parts_that_hide_it(
     assert runs[0] != runs[1]
     growth = torch.cat([torch.cat(series).diff(dim=0) for series in shown.values()])
     assert len(growth) and (growth * torch.tensor([-1, -1, 1, 1]) >= 0).all()
-    with torch.no_grad():
-        assert guarded.model.detect_in.lanes(precision) == 2
+    heads = [quick.bbox_head for quick in shown]
+    assert len(lanes) == 2 and len(set(heads)) == len(heads)  # no two threads share a layer

@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,6 +15,21 @@ def test_lanes_share_the_threads_and_leave_the_callers_alone(threads):
     assert (
         torch.get_num_threads() == ThreadPoolExecutor().submit(torch.get_num_threads).result() == 4
     )
+
+
+def test_no_piece_outlives_an_error(threads):
+    threads(2)
+    ended = []
+
+    def work(number):
+        time.sleep(0.1 / (number - 1) ** 2)
+        ended.append(number)
+
+    with pytest.raises(ZeroDivisionError):
+        in_lanes(work, range(20), 2)
+    count = len(ended)
+    time.sleep(0.2)
+    assert 0 in ended and len(ended) == count
 
 
 def test_gradients_and_other_threads_take_no_lanes(threads):
