@@ -14,11 +14,12 @@ from mmengine.registry import TRANSFORMS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmpatchcert.det.rounded import remembering, rounded
+from mmpatchcert.det.rounded import remembering, rounded, with_own_layers
 from mmpatchcert.det.wrapper import finite
 from mmpatchcert.engine.configs import type_name
 from mmpatchcert.errors import InputError
 from mmpatchcert.nn.lanes import Result, in_lanes, lanes_for
+from mmpatchcert.shims.allocator import release_freed_memory
 
 BATCH_PIXELS = {'cuda': 2**23}  # a CPU gains nothing from a batch
 LARGEST_BATCH = 32  # that mmcv's deformable convolutions take at any size
@@ -34,12 +35,6 @@ FIELDS = 'bboxes', 'scores', 'labels'
 
 def _from_libraries(thing: object) -> bool:
     return type(thing).__module__.partition('.')[0] in LIBRARIES
-
-
-def _with_own_layers(detector: torch.nn.Module) -> torch.nn.Module:
-    """A copy that shares only the weights, since some layers change their settings while they run."""
-    weights = *detector.parameters(), *detector.buffers()
-    return copy.deepcopy(detector, {id(tensor): tensor for tensor in weights})
 
 
 def _keeps_images_apart(detector: torch.nn.Module) -> bool:
@@ -100,9 +95,11 @@ class PartDetector:
         lanes = lanes_for(torch.empty(0)) if known and reusing else 1
 
         def run(parts: Tensor) -> Result:
+            if reusing:
+                release_freed_memory()
             twin = copy.copy(self)
             twin.copies = {
-                name: remembering(quick if lanes == 1 else _with_own_layers(quick))
+                name: remembering(quick if lanes == 1 else with_own_layers(quick))
                 for name, quick in copies.items()
             }
             return work(twin, parts)

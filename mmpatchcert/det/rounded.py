@@ -57,6 +57,14 @@ def _sharing_layers(detector: Any) -> Any:
     return twin
 
 
+def with_own_layers(detector: Any) -> Any:
+    """For another thread, since some layers change their settings while they run. It shares the weights,
+    and the detector's own hooks, which lead to the whole guarded model."""
+    twin, weights = copy.copy(detector), (*detector.parameters(), *detector.buffers())
+    twin._modules = copy.deepcopy(detector._modules, {id(tensor): tensor for tensor in weights})
+    return twin
+
+
 def rounded(detector: Any, precision: str) -> Any:
     """The backbone and a transformer's feed-forward layers compute in ``precision``. Attention and the
     heads stay in float32, since they place the boxes."""

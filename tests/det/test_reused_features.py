@@ -116,6 +116,7 @@ def test_a_patch_changes_no_bit_of_the_parts_that_hide_it(
         image[30:60, 104:156] = content
         runs.append({})
         guarded(image)
+        monkeypatch.setattr(nn.Parameter, '__deepcopy__', None)  # later images copy no weights
     hiding = [k for k in runs[0] if k[2] <= 104 or k[0] >= 156 or k[3] <= 30 or k[1] >= 60]
     assert len(hiding) >= 6 and all(runs[0][key][0] for key in hiding)
     assert all(run[key] == runs[0][key] for run in runs for key in hiding)
