@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -23,6 +24,8 @@ def _enter_scope(config: Any) -> None:
     """MMEngine's ``init_default_scope`` does the same, but warns when a program uses both toolboxes."""
     scope, current = config.get('default_scope') or 'mmengine', DefaultScope.get_current_instance()
     if current is None or current.scope_name != scope:
+        if scope in ('mmdet', 'mmpretrain'):
+            import_module(scope)  # MMEngine would turn a missing mmcv into misleading warnings
         DefaultScope.get_instance(f'{scope}-{uuid4()}', scope_name=scope)
 
 
