@@ -86,17 +86,16 @@ class PartDetector:
     ) -> list[Result]:
         """Do ``work`` on each series of parts, with a copy of this object that reuses features from one
         part to the next. Each part must hold those before it, so that they saw no pixel that it hides."""
-        if self.mode != 'blank':
+        first = self.quick(precision)
+        if self.mode != 'blank' or remembering(first) is first:
             return [work(self, parts) for parts in series]
         copies = {name: self.quick(name) for name in (precision, 'float32')}
         steps = self.transform.transforms
         known = _keeps_images_apart(self.detector) and all(map(_from_libraries, steps))
-        reusing = remembering(copies[precision]) is not copies[precision]
-        lanes = lanes_for(torch.empty(0)) if known and reusing else 1
+        lanes = lanes_for(torch.empty(0)) if known else 1
 
         def run(parts: Tensor) -> Result:
-            if reusing:
-                release_freed_memory()
+            release_freed_memory()
             twin = copy.copy(self)
             twin.copies = {
                 name: remembering(quick if lanes == 1 else with_own_layers(quick))

@@ -51,25 +51,23 @@ def _product(layer: nn.Linear, precision: str) -> Callable[[Tensor], Tensor]:
     return lambda x: frozen(x).float()
 
 
-def _sharing_layers(detector: Any) -> Any:
+def _with_layers(detector: Any, layers: dict[str, Any]) -> Any:
     twin = copy.copy(detector)
-    twin._modules = dict(detector._modules)
+    twin._modules = layers
     return twin
 
 
 def with_own_layers(detector: Any) -> Any:
     """For another thread, since some layers change their settings while they run. It shares the weights,
     and the detector's own hooks, which lead to the whole guarded model."""
-    twin, weights = copy.copy(detector), (*detector.parameters(), *detector.buffers())
-    twin._modules = copy.deepcopy(detector._modules, {id(tensor): tensor for tensor in weights})
-    return twin
+    shared = {id(tensor): tensor for tensor in (*detector.parameters(), *detector.buffers())}
+    return _with_layers(detector, copy.deepcopy(detector._modules, shared))
 
 
 def rounded(detector: Any, precision: str) -> Any:
     """The backbone and a transformer's feed-forward layers compute in ``precision``. Attention and the
     heads stay in float32, since they place the boxes."""
-    quick = _sharing_layers(detector)
-    layers = quick._modules
+    layers = dict(detector._modules)
     if 'backbone' in layers and not any(  # mmcv's own operators need float32
         type(layer).__module__.startswith('mmcv.ops') for layer in detector.backbone.modules()
     ):
@@ -83,7 +81,7 @@ def rounded(detector: Any, precision: str) -> Any:
         for name, layer in layers[part].named_modules():
             if type(layer) in (nn.Linear, Linear) and FEED_FORWARD in name:
                 layer.forward = _product(layer, precision)
-    return quick
+    return _with_layers(detector, layers)
 
 
 def remembering(quick: Any) -> Any:
@@ -95,6 +93,6 @@ def remembering(quick: Any) -> Any:
     if not (local := local_stages(backbone.network)):
         return quick
     stages, outputs = local
-    twin, run = _sharing_layers(quick), Incremental(stages)
-    twin.backbone = _Backbone(lambda x: [*map(run(x).__getitem__, outputs)], backbone.precision)
-    return twin
+    run = Incremental(stages)
+    reusing = _Backbone(lambda x: [*map(run(x).__getitem__, outputs)], backbone.precision)
+    return _with_layers(quick, {**quick._modules, 'backbone': reusing})
